@@ -1,0 +1,18 @@
+"""Exploration by the Bayesian bootstrap: Bayes-UCBDQN, Bayes-UCBVI and their baselines."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from bayes_ucbdqn.errors import InputError, RunError
+
+if TYPE_CHECKING:
+    from bayes_ucbdqn.runs.api import load, make_env, train
+
+__all__ = ["InputError", "RunError", "load", "make_env", "train"]
+
+
+def __getattr__(name: str) -> Any:
+    # Lazy, so that `--help` and the tabular half never pay for importing torch.
+    if name in __all__:
+        return getattr(import_module("bayes_ucbdqn.runs.api"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,4 @@
+from bayes_ucbdqn.cli import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,107 @@
+"""Atari games on ale-py's native vector env."""
+
+from typing import Any
+
+import gymnasium
+import numpy as np
+from ale_py.vector_env import AtariVectorEnv
+from gymnasium.spaces import Box
+
+from bayes_ucbdqn.envs.settings import EnvSettings
+from bayes_ucbdqn.envs.simulators import Step, draw_seeds
+from bayes_ucbdqn.observations import Interface, Part
+
+FRAMES_PER_STEP = 4
+_STEPS_PER_SECOND = 60 / FRAMES_PER_STEP
+_FRAME_CAP = 108_000
+_SCREEN = Part(path=(), kind="image", shape=(84, 84), dtype="uint8", scale=1 / 255)
+_ASTERIX_WRAP = 1_000_000
+
+
+class AtariSimulators:
+    def __init__(
+        self, game: str, settings: EnvSettings, count: int, threads: int = 1, render: bool = False
+    ) -> None:
+        protocol: dict[str, Any] = {
+            "num_threads": min(threads, count),
+            "frameskip": FRAMES_PER_STEP,
+            "stack_num": 1,
+            "repeat_action_probability": settings.sticky_actions,
+            "noop_max": settings.noop_max + 1,  # ale-py's bound is exclusive
+            "max_num_frames_per_episode": settings.max_episode_frames or _FRAME_CAP,
+            "reward_clipping": False,
+            "use_fire_reset": False,
+        }
+        self._game = game
+        self._envs = AtariVectorEnv(game, count, **protocol)
+        # The vector env cannot render, but a twin with the same seeds and actions plays the same game.
+        colour: dict[str, Any] = {"grayscale": False, "img_height": 210, "img_width": 160}
+        self._twin = AtariVectorEnv(game, count, **protocol, **colour) if render else None
+        self._pictures = np.empty(0, np.uint8)
+        self._lives = np.zeros(count, np.int32)
+        self.count = count
+        self.render_fps = _STEPS_PER_SECOND
+        self.interface = Interface(
+            parts=(_SCREEN.model_copy(update={"pooling": settings.screen_pooling}),),
+            actions=len(self._envs.ale.get_action_set()),
+            frames_per_step=FRAMES_PER_STEP,
+        )
+
+    def reset(self, which: np.ndarray, seeds: np.ndarray) -> np.ndarray:
+        screens: np.ndarray
+        screens, info = self._envs.reset(seed=seeds, options={"reset_mask": which})
+        if self._twin is not None:
+            self._pictures = self._twin.reset(seed=seeds, options={"reset_mask": which})[0]
+        self._lives = info["lives"]
+        return self.interface.pack(screens[which])
+
+    def send(self, actions: np.ndarray) -> None:
+        actions = np.maximum(actions, 0)  # the emulator cannot leave out an idle env
+        if actions.max() >= self.interface.actions:  # it would hang on this one
+            raise ValueError(f"{self._game} has {self.interface.actions} actions, so none is {actions.max()}")
+        self._envs.send(actions)
+        if self._twin is not None:
+            self._pictures = self._twin.step(actions)[0]
+
+    def recv(self) -> Step:
+        screens, rewards, terminated, truncated, info = self._envs.recv()
+        if self._game == "asterix":  # its score counter wraps, which the emulator reports as a huge loss
+            rewards = rewards % _ASTERIX_WRAP
+        life_lost, self._lives = info["lives"] < self._lives, info["lives"]
+        frames = self.interface.pack(screens)
+        return Step(frames, rewards.astype(np.float64), terminated, truncated, life_lost)
+
+    def render(self) -> np.ndarray:
+        return self._pictures[0, 0]
+
+    def close(self) -> None:
+        self._envs.close()
+
+
+class AtariGame(gymnasium.Env):
+    """One game as an ordinary Gymnasium env, with the 84 × 84 screens that training gets."""
+
+    metadata = {"render_modes": ["rgb_array"], "render_fps": _STEPS_PER_SECOND}  # noqa: RUF012
+
+    def __init__(self, game: str, settings: EnvSettings, render_mode: str | None = None) -> None:
+        settings = settings.model_copy(update={"screen_pooling": 1})  # an agent pools for itself
+        self._simulator = AtariSimulators(game, settings, 1, render=render_mode is not None)
+        self.render_mode = render_mode
+        self.observation_space = Box(0, 255, _SCREEN.shape, np.uint8)
+        self.action_space = gymnasium.spaces.Discrete(self._simulator.interface.actions)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
+        super().reset(seed=seed)
+        frames = self._simulator.reset(np.array([True]), draw_seeds(self.np_random, 1))
+        return frames.reshape(_SCREEN.shape), {}
+
+    def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+        if not self.action_space.contains(action):
+            raise ValueError(f"the action {action!r} is not in {self.action_space}")
+        self._simulator.send(np.array([action], np.int64))
+        frames, rewards, terminated, truncated, life_lost = self._simulator.recv()
+        info = {"life_lost": life_lost.item()}
+        return frames.reshape(_SCREEN.shape), rewards.item(), terminated.item(), truncated.item(), info
+
+    def render(self) -> Any:
+        return self._simulator.render() if self.render_mode else None

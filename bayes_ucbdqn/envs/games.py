@@ -1,0 +1,47 @@
+"""Atari games: their names, and the scores that define human level."""
+
+import csv
+import re
+from functools import cache
+from importlib.resources import files
+
+_GYMNASIUM_ID = re.compile(r"ale/(.+?)(?:-v5)?|(.+?)(?:noframeskip|deterministic)?-v[04]|(.+)")
+_ALIASES = {"montezumasrevenge": "montezuma_revenge", "upanddown": "up_n_down"}
+_TWO_PLAYER_ONLY = {"combat", "joust", "maze_craze", "warlords"}
+
+
+@cache
+def baselines() -> dict[str, tuple[float, float]]:
+    """The (random, human) scores of the 57 games."""
+    table = files("bayes_ucbdqn").joinpath("data/atari57_human_random.csv").read_text("utf-8")
+    rows = csv.DictReader(table.splitlines())
+    return {row["game"]: (float(row["random"]), float(row["human"])) for row in rows}
+
+
+def human_normalized(game: str, score: float) -> float | None:
+    """0 at random play and 1 at human level; None for an env without a baseline."""
+    if game not in baselines():
+        return None
+    random, human = baselines()[game]
+    return (score - random) / (human - random)
+
+
+@cache
+def playable_games() -> list[str]:
+    """The ROM ids of all one-player games that ale-py ships."""
+    from ale_py.roms import get_all_rom_ids
+
+    return sorted(set(get_all_rom_ids()) - _TWO_PLAYER_ONLY)
+
+
+@cache
+def _games_by_letters() -> dict[str, str]:
+    return {game.replace("_", ""): game for game in playable_games()} | _ALIASES
+
+
+def find_game(name: str) -> str | None:
+    """The ROM id for `ms_pacman`, `MsPacman`, `Ms. Pac-Man`, `ALE/MsPacman-v5` and the like."""
+    match = _GYMNASIUM_ID.fullmatch(name.strip().lower())
+    if match is None or ":" in name:
+        return None
+    return _games_by_letters().get(re.sub(r"[^a-z0-9]", "", match[1] or match[2] or match[3]))

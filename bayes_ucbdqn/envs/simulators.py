@@ -1,0 +1,49 @@
+"""What Atari and Gymnasium envs look like to the rest of the package."""
+
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from bayes_ucbdqn.observations import Interface
+
+IDLE = -1  # the action for an env whose result will be ignored
+UNSEEDED = -1
+
+
+class Step(NamedTuple):
+    """One step of E envs."""
+
+    frames: np.ndarray  # (E, frame_bytes); where an episode ended, its true last observation
+    rewards: np.ndarray  # (E,) unclipped
+    terminated: np.ndarray  # (E,)
+    truncated: np.ndarray  # (E,)
+    life_lost: np.ndarray  # (E,)
+
+    @property
+    def ended(self) -> np.ndarray:
+        return self.terminated | self.truncated
+
+
+class Simulators(Protocol):
+    """E copies of an env. None resets by itself. Actions count from 0."""
+
+    count: int
+    interface: Interface
+    render_fps: float
+
+    def reset(self, which: np.ndarray, seeds: np.ndarray) -> np.ndarray:
+        """Resets the envs in the mask `which`, with a seed or `UNSEEDED` each; returns their frames."""
+
+    def send(self, actions: np.ndarray) -> None:
+        """Starts a step, which may run in the background until `recv`."""
+
+    def recv(self) -> Step: ...
+
+    def render(self) -> np.ndarray:
+        """The first env's picture, uint8 (height, width, 3)."""
+
+    def close(self) -> None: ...
+
+
+def draw_seeds(rng: np.random.Generator, count: int) -> np.ndarray:
+    return rng.integers(2**31, size=count)  # the emulator takes 31 bits

@@ -1,0 +1,88 @@
+"""From the name of an env to running copies of it."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.wrappers import FrameStackObservation, TimeLimit
+
+from bayes_ucbdqn.envs.atari import AtariGame, AtariSimulators
+from bayes_ucbdqn.envs.deep_sea import DeepSea
+from bayes_ucbdqn.envs.games import find_game, playable_games
+from bayes_ucbdqn.envs.generic import GymnasiumSimulators
+from bayes_ucbdqn.envs.settings import DEFAULT_STEP_CAP, EnvSettings
+from bayes_ucbdqn.envs.simulators import Simulators
+from bayes_ucbdqn.errors import InputError, unknown_name
+from bayes_ucbdqn.plugins import import_user_module, reference_to
+
+EnvFactory = Callable[..., gymnasium.Env]
+
+
+@dataclass(frozen=True)
+class EnvSource:
+    name: str  # as run folders store it; it has a colon if it stands for the user's code
+    factory: EnvFactory | None  # None for an Atari game
+
+    @property
+    def is_atari(self) -> bool:
+        return self.factory is None
+
+    def simulators(
+        self, settings: EnvSettings, count: int, threads: int = 1, render: bool = False
+    ) -> Simulators:
+        if self.is_atari:
+            return AtariSimulators(self.name, settings, count, threads, render)
+        return GymnasiumSimulators(partial(self._make, settings, "rgb_array" if render else None), count)
+
+    def single(self, settings: EnvSettings, render_mode: str | None = None) -> gymnasium.Env:
+        """One Gymnasium env with the observations that a trained agent expects."""
+        env = self._make(settings, render_mode)
+        if settings.frame_stack > 1:
+            env = FrameStackObservation(env, settings.frame_stack, padding_type="zero")
+            if isinstance(env.padding_value, np.ndarray):  # Gymnasium's zero is clipped into the space
+                env.padding_value[...] = 0
+        return env
+
+    def _make(self, settings: EnvSettings, render_mode: str | None) -> gymnasium.Env:
+        if self.factory is None:
+            return AtariGame(self.name, settings, render_mode)
+        kwargs: dict[str, Any] = dict(settings.env_kwargs)
+        if render_mode:
+            kwargs["render_mode"] = render_mode
+        if settings.max_episode_frames and getattr(self.factory, "func", None) is gymnasium.make:
+            kwargs["max_episode_steps"] = settings.max_episode_frames  # may exceed the registered limit
+        try:
+            env = self.factory(**kwargs)
+        except Exception as error:
+            raise InputError(f"cannot make the env {self.name}: {type(error).__name__}: {error}") from error
+        if not isinstance(env, gymnasium.Env):
+            raise InputError(f"{self.name} returned {type(env).__name__}, not a gymnasium.Env")
+        registered_limit = env.spec and env.spec.max_episode_steps
+        return TimeLimit(env, settings.max_episode_frames or registered_limit or DEFAULT_STEP_CAP)
+
+
+def _other_ids() -> list[str]:
+    return [spec.id for spec in gymnasium.registry.values() if "ale_py" not in str(spec.entry_point)]
+
+
+def find_env(env: str | EnvFactory) -> EnvSource:
+    """An Atari game, `deep-sea-N`, a Gymnasium id, `module:Id`, `module:function` or a function."""
+    if callable(env):
+        return EnvSource(reference_to(env), env)
+    if not isinstance(env, str):
+        raise InputError(f"an env is a name or a function that returns one, not {type(env).__name__}")
+    if env not in _other_ids() and (game := find_game(env)):  # a user's own Tetris-v0 is not Atari's
+        return EnvSource(game, None)
+    if size := re.fullmatch(r"deep-sea-(\d+)", env):
+        return EnvSource(env, partial(DeepSea, int(size[1])))
+    module_name, _, env_id = env.rpartition(":")
+    module = import_user_module(module_name) if module_name else None
+    if env_id in gymnasium.registry:
+        return EnvSource(env, partial(gymnasium.make, env_id))
+    if module and callable(factory := getattr(module, env_id, None)):
+        return EnvSource(env, factory)
+    raise unknown_name("env", env_id.removeprefix("ALE/"), [*playable_games(), *_other_ids(), "deep-sea-10"])

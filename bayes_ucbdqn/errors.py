@@ -1,0 +1,26 @@
+"""The errors that users see."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+_LONGEST_LIST = 16
+
+
+class InputError(ValueError):
+    """What was asked for is wrong, and nothing was started. The command line exits with 2."""
+
+
+class RunError(RuntimeError):
+    """Work that had started cannot go on. The command line exits with 1."""
+
+
+def unknown_name(kind: str, name: str, valid: Iterable[str]) -> InputError:
+    """The error for a misspelt name, which offers the nearest valid one."""
+    by_lower_case = {option.lower(): option for option in valid}
+    nearest = get_close_matches(name.lower(), by_lower_case, n=1, cutoff=0)
+    message = f"unknown {kind} {name!r}."
+    if nearest:
+        message += f" Did you mean {by_lower_case[nearest[0]]!r}?"
+    if 1 < len(by_lower_case) <= _LONGEST_LIST:
+        message += f" Choose from: {', '.join(by_lower_case.values())}."
+    return InputError(message)
