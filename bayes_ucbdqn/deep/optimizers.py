@@ -1,0 +1,78 @@
+"""Adam and RMSProp, with state that is the same on every device and steps that never read it back."""
+
+import torch
+from torch import Tensor
+from torch.optim.adam import adam
+
+from bayes_ucbdqn.deep.settings import AgentSettings
+
+_RMSPROP_DECAY = 0.95
+
+
+def learning_rate_at(frames: int, settings: AgentSettings) -> float:
+    progress = min(1, frames / settings.learning_rate_decay_frames)
+    return settings.learning_rate * (1 - progress * (1 - settings.learning_rate_end_factor))
+
+
+class Optimizer:
+    """Keeps running means of each gradient and of its square."""
+
+    def __init__(self, parameters: list[Tensor], settings: AgentSettings) -> None:
+        self.parameters = parameters
+        # A tensor, so that a captured step sees the rate change.
+        self.rate = torch.tensor(settings.learning_rate, device=parameters[0].device)
+        self.epsilon = settings.optimizer_epsilon
+        self.state = {
+            "mean": [torch.zeros_like(each) for each in parameters],
+            "square": [torch.zeros_like(each) for each in parameters],
+            "steps": [each.new_zeros(()) for each in parameters],
+        }
+
+    def step(self, gradients: list[Tensor]) -> None:
+        raise NotImplementedError
+
+    def load_state(self, state: dict[str, list[Tensor]]) -> None:
+        for name, tensors in self.state.items():
+            for tensor, saved in zip(tensors, state[name], strict=True):
+                tensor.copy_(saved)
+
+
+class Adam(Optimizer):
+    """PyTorch's fused kernel, without the per-step bookkeeping of `torch.optim.Adam`."""
+
+    @torch.no_grad()
+    def step(self, gradients: list[Tensor]) -> None:
+        adam(
+            self.parameters,
+            gradients,
+            self.state["mean"],
+            self.state["square"],
+            [],
+            self.state["steps"],
+            fused=True,
+            amsgrad=False,
+            beta1=0.9,
+            beta2=0.999,
+            lr=self.rate,
+            weight_decay=0.0,
+            eps=self.epsilon,
+            maximize=False,
+        )
+
+
+class RMSProp(Optimizer):
+    """Centred, with ε inside the square root as in Optax. PyTorch's own adds it outside."""
+
+    @torch.no_grad()
+    def step(self, gradients: list[Tensor]) -> None:
+        for weight, gradient, mean, square in zip(
+            self.parameters, gradients, self.state["mean"], self.state["square"], strict=True
+        ):
+            mean.lerp_(gradient, 1 - _RMSPROP_DECAY)
+            square.mul_(_RMSPROP_DECAY).addcmul_(gradient, gradient, value=1 - _RMSPROP_DECAY)
+            # Rounding can take the variance of a steady gradient below zero.
+            variance = torch.addcmul(square, mean, mean, value=-1).clamp_min_(0)
+            weight.addcdiv_(gradient, variance.add_(self.epsilon).sqrt_().div_(self.rate), value=-1)
+
+
+OPTIMIZERS = {"adam": Adam, "rmsprop": RMSProp}

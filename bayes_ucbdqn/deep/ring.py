@@ -1,0 +1,55 @@
+"""A table that keeps the newest rows of an endless stream."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+
+from bayes_ucbdqn.deep.devices import upload
+
+
+class Ring:
+    """Row i of the stream lives in slot i mod capacity. Rows never change once appended.
+
+    One more slot, `blank`, always holds zeros.
+    """
+
+    def __init__(self, capacity: int, row_bytes: int, device: torch.device) -> None:
+        self.capacity = self.blank = capacity
+        self.written = 0
+        shape = (capacity + 1, row_bytes)
+        if device.type == "cpu":  # NumPy's zeros take no memory until they are written
+            self.rows = torch.from_numpy(np.zeros(shape, np.uint8))
+        else:
+            self.rows = torch.zeros(shape, dtype=torch.uint8, device=device)
+
+    @property
+    def oldest(self) -> int:
+        return max(0, self.written - self.capacity)
+
+    def append(self, rows: np.ndarray) -> np.ndarray:
+        """Stores the rows' bytes, and returns their slots."""
+        slots = np.arange(self.written, self.written + len(rows)) % self.capacity
+        self.write(self.written, rows)
+        self.written += len(rows)
+        return slots
+
+    def write(self, start: int, rows: np.ndarray) -> None:
+        source = torch.from_numpy(rows.reshape(-1).view(np.uint8).reshape(-1, self.rows.shape[1]))
+        for first, stop in self.spans(start, start + len(source), self.capacity):
+            self._slots(first, stop).copy_(upload(source[first - start : stop - start], self.rows.device))
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        """One of `spans` as uint8 (rows, row_bytes); on the CPU, without a copy."""
+        return self._slots(start, stop).cpu().numpy()
+
+    def spans(self, start: int, stop: int, longest: int) -> Iterator[tuple[int, int]]:
+        """Cuts a range of rows into ranges that each lie in one piece in memory."""
+        while start < stop:
+            end = min(stop, start + longest, start + self.capacity - start % self.capacity)
+            yield start, end
+            start = end
+
+    def _slots(self, start: int, stop: int) -> torch.Tensor:
+        first = start % self.capacity
+        return self.rows[first : first + stop - start]

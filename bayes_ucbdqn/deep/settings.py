@@ -1,0 +1,92 @@
+"""The settings that define the agent and how it learns."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, Field
+
+from bayes_ucbdqn.settings import Count
+
+Probability = Annotated[float, Field(ge=0, le=1)]
+Width = Annotated[int, Field(ge=1, le=2**16)]
+
+
+class AgentSettings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
+    heads: int = Field(default=10, ge=1, le=1024, description="B, the number of Q-value heads.")
+    kappa: float = Field(
+        default=0.85, gt=0, le=1, description="κ: the quantile is the ⌈κB⌉-th smallest of the B heads."
+    )
+    double: bool = Field(
+        default=True, description="The online network picks the next action, and the target one values it."
+    )
+    mask_probability: float = Field(
+        default=1.0, gt=0, le=1, description="`bootstrap-dqn`: the chance that a head learns from a record."
+    )
+    noise_std: float = Field(default=0.1, ge=0, description="`rlsvi-dqn`: σ of each head's reward noise.")
+    std_weight: float = Field(
+        default=0.1, description="`ucb-ensemble`: acts on the heads' mean plus this many standard deviations."
+    )
+    agent_kwargs: dict[str, Any] = Field(default={}, description="Free settings for an agent of your own.")
+
+    pseudo_targets: Literal["none", "uniform"] = Field(
+        default="none", description="Where pseudo-records go. `uniform`: the current state, a uniform action."
+    )
+    pseudo_probability: Probability = Field(
+        default=0.01, description="`uniform`: the chance of a pseudo-record at each step."
+    )
+    pseudo_value: float = Field(
+        default=10.0, description="The pseudo-target. It is optimistic only above the reachable values."
+    )
+    prior_scale: float = Field(
+        default=0.0, ge=0, description="Adds this multiple of a frozen random network to every head."
+    )
+
+    torso: str = Field(
+        default="auto",
+        description="`nature`, `small`, `grid`, `mlp` or `module:name`. `auto`: `nature` for images of at "
+        "least 36 × 36, `grid` for smaller ones, else `mlp`.",
+    )
+    mlp_units: tuple[Width, ...] = Field(default=(128,), description="The layers of the `mlp` torso.")
+    hidden_units: int = Field(
+        default=512, ge=0, le=2**16, description="The layer between torso and Q-values; 0 for none."
+    )
+    head_layout: Literal["linear", "separate"] = Field(
+        default="linear",
+        description="`linear`: the heads share that layer. `separate`: each has its own, as in the paper.",
+    )
+
+    discount: Probability = Field(default=0.99, description="γ, per step.")
+    n_step: int = Field(default=1, ge=1, le=1000, description="Rewards summed before a target bootstraps.")
+    clip_rewards: bool = Field(default=False, description="Learns from rewards clipped to ±1.")
+    life_loss_zeroes_discount: bool = Field(
+        default=False, description="Atari: no value is carried across a lost life. The game goes on."
+    )
+    loss: Literal["huber", "squared"] = Field(
+        default="huber", description="ℓ(x): x²/2 within ±1 and linear beyond, or x²."
+    )
+    optimizer: Literal["adam", "rmsprop"] = Field(
+        default="adam", description="`rmsprop` is centred, with decay 0.95 and its ε inside the square root."
+    )
+    learning_rate: float = Field(default=6.25e-5, gt=0, description="The optimiser's step size.")
+    learning_rate_end_factor: float = Field(
+        default=1.0, gt=0, le=1, description="The step size decays linearly to this multiple of itself."
+    )
+    learning_rate_decay_frames: Count = Field(
+        default=1_000_000, ge=1, description="The frame at which that decay ends."
+    )
+    optimizer_epsilon: float = Field(default=1.5e-4, gt=0, description="The optimiser's ε.")
+    batch_size: int = Field(default=32, ge=1, le=2**16, description="Records in one update.")
+    replay_steps: Count = Field(
+        default=1_000_000, ge=1, le=10**9, description="Records that the replay holds, pseudo-records too."
+    )
+    precision: Literal["float32", "tf32", "bfloat16"] = Field(
+        default="float32", description="The arithmetic of the networks. `tf32` needs CUDA."
+    )
+
+    learning_starts_frames: Count = Field(default=80_000, ge=0, description="The warm-up, without updates.")
+    update_period_frames: Count = Field(default=16, ge=1, description="Frames per update, over all envs.")
+    target_period_frames: Count = Field(default=32_000, ge=1, description="Frames between target copies.")
+    epsilon_start: Probability = Field(default=1.0, description="ε-greedy's ε during the warm-up.")
+    epsilon_end: Probability = Field(default=0.01, description="The ε at which the decay ends.")
+    epsilon_decay_frames: Count = Field(
+        default=1_000_000, ge=1, description="The length of the linear decay, after the warm-up."
+    )

@@ -1,0 +1,48 @@
+"""Views: how an agent reads its B heads.
+
+A view maps Q-values (N, B, A) either to one score per action, (N, A), or to one per head and action,
+(N, B, A). The same view serves as an action selector and as the value that targets bootstrap from.
+"""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from bayes_ucbdqn.bootstrap import quantile_rank
+from bayes_ucbdqn.deep.settings import AgentSettings
+
+View = Callable[[Tensor, AgentSettings], Tensor]
+
+
+def quantile(q: Tensor, settings: AgentSettings) -> Tensor:
+    """U(s, a): the ⌈κB⌉-th smallest head, for each action apart."""
+    heads = q.shape[1]
+    from_the_top = heads + 1 - quantile_rank(settings.kappa, heads)
+    return q.topk(from_the_top, dim=1).values[:, -1]
+
+
+def mean(q: Tensor, settings: AgentSettings) -> Tensor:
+    return q.mean(dim=1)
+
+
+def mean_plus_std(q: Tensor, settings: AgentSettings) -> Tensor:
+    """The upper confidence bound of Chen et al. (2017)."""
+    return q.mean(dim=1) + settings.std_weight * q.std(dim=1, correction=0)
+
+
+def vote(q: Tensor, settings: AgentSettings) -> Tensor:
+    """How many heads prefer each action. The heads' mean breaks ties, adding less than a vote."""
+    preferred = q.argmax(dim=2, keepdim=True) == torch.arange(q.shape[2], device=q.device)
+    return preferred.sum(dim=1) + q.mean(dim=1).softmax(dim=1) / 2
+
+
+def each_head(q: Tensor, settings: AgentSettings) -> Tensor:
+    """Every head for itself: its own target, and in acting one head per env and episode."""
+    return q
+
+
+def per_head(view: View, q: Tensor, settings: AgentSettings) -> Tensor:
+    """Any view as (N, B, A), or (N, 1, A) if the heads share it."""
+    scores = view(q, settings)
+    return scores if scores.dim() == 3 else scores.unsqueeze(1)

@@ -1,0 +1,42 @@
+"""A linear layer for the case that dominates DQN on a CPU: millions of weights, and a small batch."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+_WIDE = 2**20  # weights; smaller layers stay in the cache, and gain nothing
+
+
+class WideLinear(nn.Linear):
+    """Computes what `nn.Linear` does. On a CPU it avoids two costs that grow with the weights.
+
+    A matrix product first repacks its right operand, so the batch goes there instead of the weights.
+    And the weights' gradient reuses one buffer, where a fresh one would be paged in at every update.
+    """
+
+    _gradient: Tensor | None = None
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        on_cpu = inputs.is_cpu and torch.backends.mkldnn.is_available()
+        if not on_cpu or self.weight.numel() < _WIDE or torch.is_autocast_enabled("cpu"):
+            return super().forward(inputs)
+        if self._gradient is None:
+            self._gradient = torch.empty_like(self.weight)  # takes no memory unless it is written
+        return _Product.apply(inputs, self.weight, self._gradient) + self.bias
+
+
+class _Product(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, inputs: Tensor, weight: Tensor, weight_gradient: Tensor) -> Tensor:
+        context.save_for_backward(inputs, weight)
+        context.weight_gradient = weight_gradient
+        # oneDNN's product, which reads its left operand in place; `torch.mm` would repack both.
+        transposed = torch.ops.mkldnn._linear_pointwise(weight, inputs.contiguous(), None, "none", [], "")
+        return transposed.T.contiguous()
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, Tensor, None]:
+        (gradient,), (inputs, weight) = gradients, context.saved_tensors
+        for_inputs = gradient @ weight if context.needs_input_grad[0] else None
+        return for_inputs, torch.mm(gradient.T, inputs, out=context.weight_gradient), None

@@ -1,0 +1,72 @@
+"""What only a real GPU can show. `scripts/check-gpu` runs these."""
+
+import pytest
+import torch
+
+import bayes_ucbdqn
+from bayes_ucbdqn.deep import AGENTS
+from bayes_ucbdqn.runs.folder import RunFolder
+from tests.deep.test_learning import LEARNS, final_return
+from tests.support.envs import Corridor
+from tests.support.runs import TINY_ATARI, tiny_run, trainer_for
+
+pytestmark = [
+    pytest.mark.gpu,
+    pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device"),
+]
+
+
+def weights_after_training(env, **settings):
+    with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
+        trainer = trainer_for(env, **settings)
+        while trainer.updates.count < 30:  # past the capture, and past several target copies
+            trainer.step()
+    return {name: each.cpu() for name, each in trainer.network.state_dict().items()}, trainer.envs.stacks
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        *({"agent": name} for name in AGENTS),
+        {"replay_device": "cpu"},
+        {"head_layout": "separate", "optimizer": "rmsprop", "prior_scale": 1},
+        {"precision": "bfloat16"},
+    ],
+    ids=str,
+)
+def test_graphs_match_eager_updates_and_actions(settings):
+    common = TINY_ATARI | {"device": "cuda", "torso": "nature", "epsilon_start": 0.3} | settings
+    eager, graphed = (weights_after_training("pong", **common, cuda_graphs=on) for on in (False, True))
+    torch.testing.assert_close(graphed, eager, atol=1e-6, rtol=1e-5)
+
+
+@pytest.mark.parametrize("replay_device", ["cpu", "cuda"])
+def test_the_gpu_matches_the_cpu(replay_device):
+    on_gpu = weights_after_training("CartPole-v1", device="cuda", replay_device=replay_device)
+    torch.testing.assert_close(on_gpu, weights_after_training("CartPole-v1"), atol=1e-4, rtol=1e-3)
+
+
+def test_an_update_never_waits_for_the_gpu():
+    trainer = trainer_for("pong", **TINY_ATARI | {"device": "cuda"})
+    while trainer.updates.count < 5:
+        trainer.step()
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        trainer.updates.catch_up(trainer.frames + 320)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert trainer.updates.count == 15
+
+
+@pytest.mark.parametrize("precision", ["float32", "tf32", "bfloat16"])
+def test_it_learns_with_graphs(tmp_path, precision):
+    tiny_run(tmp_path, Corridor, **LEARNS, device="cuda", cuda_graphs=True, precision=precision)
+    assert final_return(tmp_path) == 1
+
+
+def test_a_run_moves_between_gpu_and_cpu(tmp_path):
+    for frames, device in ((200, "cuda"), (300, "cpu"), (400, "cuda")):
+        tiny_run(tmp_path, frames=frames, device=device, cuda_graphs=True)
+    assert [start["frames"] for start in RunFolder(tmp_path).read_record().starts] == [0, 200, 300]
+    q_values = [bayes_ucbdqn.load(tmp_path, device=device).q_values([0.1] * 4) for device in ("cpu", "cuda")]
+    torch.testing.assert_close(*q_values, atol=1e-4, rtol=1e-3)
