@@ -1,0 +1,98 @@
+"""Resolves what the user asked for into a configuration and the code that it names."""
+
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from importlib.resources import files
+from typing import Any
+
+from bayes_ucbdqn.deep.agents import Agent, find_agent, name_of
+from bayes_ucbdqn.deep.torsos import Torso, find_torso
+from bayes_ucbdqn.envs.source import EnvSource
+from bayes_ucbdqn.errors import InputError, unknown_name
+from bayes_ucbdqn.plugins import is_reference, reference_to
+from bayes_ucbdqn.runs.config import Config
+from bayes_ucbdqn.runs.folder import FREE_SETTINGS
+from bayes_ucbdqn.settings import merge, validate
+
+DEFAULT_AGENT = "bayes-ucbdqn"
+_PRESETS = files("bayes_ucbdqn.runs") / "presets"
+
+
+@dataclass(frozen=True)
+class Plan:
+    config: Config
+    agent: Agent
+    torso: Torso
+
+
+def preset_names() -> list[str]:
+    return sorted(entry.name.removesuffix(".toml") for entry in _PRESETS.iterdir())
+
+
+def read_preset(name: str, agent: str) -> dict[str, Any]:
+    if name not in preset_names():
+        raise unknown_name("preset", name, preset_names())
+    values = tomllib.loads((_PRESETS / f"{name}.toml").read_text("utf-8"))
+    for_agent = values.pop("agents", {}).get(agent, {})
+    return values | for_agent
+
+
+def new_plan(env: EnvSource, given: Mapping[str, Any]) -> Plan:
+    """Each layer overrides the one before: defaults, the agent's defaults, the preset, `given`."""
+    named = {"agent": DEFAULT_AGENT, "preset": "standard" if env.is_atari else "classic", **_named(given)}
+    agent = _agent(named["agent"], given)
+    preset = read_preset(named["preset"], named["agent"])
+    config = validate(Config, merge(agent.defaults, preset, named, {"env": env.name}))
+    if env.is_atari and config.env_kwargs:
+        raise InputError("an Atari game takes no env_kwargs; see sticky_actions, noop_max and the like")
+    return Plan(config, agent, _torso(config, given))
+
+
+def stored_plan(stored: Mapping[str, Any], given: Mapping[str, Any]) -> Plan:
+    """A run's stored settings, with those changes from `given` that cannot affect learning."""
+    before = validate(Config, stored)
+    config = validate(Config, merge(stored, _named(given)))
+    old, new = before.to_dict(), config.to_dict()
+    conflicts = [key for key in new if key not in FREE_SETTINGS and old[key] != new[key]]
+    if conflicts:
+        changes = "; ".join(f"{key} is {old[key]!r}, not {new[key]!r}" for key in conflicts)
+        raise InputError(f"the run has other settings: {changes}. For a new run, choose another folder")
+    return plan_with_code(config, given)
+
+
+def plan_with_code(config: Config, given: Mapping[str, Any]) -> Plan:
+    """Finds the code for a stored configuration, which by itself never causes an import."""
+    for key in ("agent", "torso"):
+        if key not in given:
+            require_built_in(key, getattr(config, key), f"--set {key}=MODULE:NAME")
+    named = config.model_copy(update={k: v for k, v in _named(given).items() if k in ("agent", "torso")})
+    return Plan(config, _agent(named.agent, given), _torso(named, given))
+
+
+def require_built_in(key: str, stored_name: str, flag: str) -> None:
+    if is_reference(stored_name):
+        raise InputError(
+            f"the run's {key} is your own code ({stored_name}), and a run folder never imports code. "
+            f"Name it again: {flag}, or {key}=... in Python"
+        )
+
+
+def _named(given: Mapping[str, Any]) -> dict[str, Any]:
+    """`given`, with names in place of the objects that Python callers may pass."""
+    named = dict(given)
+    if isinstance(agent := given.get("agent"), Agent):
+        named["agent"] = name_of(agent)
+    if callable(given.get("torso")):
+        named["torso"] = reference_to(given["torso"])
+    for key in named.keys() & {"agent", "torso", "preset"}:
+        named[key] = str(named[key])
+    return named
+
+
+def _agent(name: str, given: Mapping[str, Any]) -> Agent:
+    return given["agent"] if isinstance(given.get("agent"), Agent) else find_agent(name)
+
+
+def _torso(config: Config, given: Mapping[str, Any]) -> Torso:
+    return given["torso"] if callable(given.get("torso")) else find_torso(config)

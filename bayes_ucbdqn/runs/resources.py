@@ -1,0 +1,109 @@
+"""What a run needs from the machine, checked before anything is allocated or written."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+
+import torch
+
+from bayes_ucbdqn.deep.devices import CPU, find_device
+from bayes_ucbdqn.deep.network import QNetwork
+from bayes_ucbdqn.deep.replay import ReplayShape
+from bayes_ucbdqn.errors import InputError
+from bayes_ucbdqn.machine import available_memory, format_bytes, keep_freed_memory, usable_cores
+from bayes_ucbdqn.observations import Interface
+from bayes_ucbdqn.runs.config import Config
+from bayes_ucbdqn.runs.plan import Plan
+
+_MOST_THREADS = 16
+_PROCESS_BYTES = 600_000_000  # Python, torch, the emulators and a batch's activations
+_WEIGHT_COPIES = 9  # both networks, two moments and the gradient, and four of them again during a save
+_CUDA_RESERVE_BYTES = 2_000_000_000
+
+
+@dataclass(frozen=True)
+class Needs:
+    """A run's memory, whatever the machine."""
+
+    replay: ReplayShape
+    weight_bytes: int
+
+    @classmethod
+    def of(cls, plan: Plan, interface: Interface) -> "Needs":
+        config = plan.config
+        replay = ReplayShape.of(
+            plan.agent,
+            config,
+            envs=config.num_envs,
+            frame_stack=config.frame_stack,
+            frame_bytes=interface.frame_bytes,
+        )
+        # The heads are measured with one of them, since all together may be what does not fit.
+        one_head = config.model_copy(update={"heads": 1})
+        with torch.random.fork_rng(devices=[]):
+            network = QNetwork(interface, config.frame_stack, one_head, plan.torso)
+        per_head = ".heads." if config.head_layout == "separate" else ".heads.output."
+        weights = network.state_dict().items()
+        return cls(replay, sum(w.nbytes * (config.heads if per_head in name else 1) for name, w in weights))
+
+    @property
+    def bytes_without_replay(self) -> int:
+        return _PROCESS_BYTES + _WEIGHT_COPIES * self.weight_bytes
+
+    @property
+    def total_bytes(self) -> int:
+        return self.bytes_without_replay + self.replay.nbytes
+
+
+@dataclass(frozen=True)
+class Resources:
+    device: torch.device
+    threads: int
+    replay: ReplayShape
+    replay_device: torch.device
+
+
+def claim_resources(plan: Plan, interface: Interface) -> Resources:
+    config, needs = plan.config, Needs.of(plan, interface)
+    device = find_device(config.device)
+    if config.replay_device == "cuda" and device.type != "cuda":
+        raise InputError(f"replay_device = 'cuda' needs a CUDA device, but the run is on {device}")
+    replay_device, room = CPU, available_memory() - needs.bytes_without_replay
+    if room < 0:
+        raise InputError(
+            f"training this network needs {format_bytes(needs.bytes_without_replay)}, but only "
+            f"{format_bytes(available_memory())} of memory is free. Lower heads or hidden_units"
+        )
+    if device.type == "cuda" and config.replay_device != "cpu":
+        reserve = _CUDA_RESERVE_BYTES + _WEIGHT_COPIES * needs.weight_bytes
+        room_on_device = torch.cuda.mem_get_info(device)[0] - reserve
+        if needs.replay.nbytes <= room_on_device or config.replay_device == "cuda":
+            replay_device, room = device, max(0, room_on_device)
+    if needs.replay.nbytes > room:
+        fitting = int(config.replay_steps * 0.95 * room / needs.replay.nbytes)
+        raise InputError(
+            f"a replay of {config.replay_steps:,} steps needs {format_bytes(needs.replay.nbytes)}, but "
+            f"{format_bytes(room)} is free for it. Lower replay_steps: --set replay_steps={fitting}"
+        )
+    return Resources(device, choose_threads(config, interface), needs.replay, replay_device)
+
+
+def choose_threads(config: Config, interface: Interface) -> int:
+    return config.threads or (min(usable_cores(), _MOST_THREADS) if interface.has_images else 1)
+
+
+@contextmanager
+def torch_configured(device: torch.device, threads: int, precision: str) -> Iterator[None]:
+    """Sets torch's process-wide state for a run, and gives the caller's back afterwards."""
+    keep_freed_memory()
+    with ExitStack() as undo:
+        undo.enter_context(torch.random.fork_rng(devices=[]))
+        undo.callback(torch.set_num_threads, torch.get_num_threads())
+        torch.set_num_threads(threads)
+        if device.type == "cuda":
+            undo.enter_context(torch.cuda.device(device))
+            tf32 = precision == "tf32"  # cuDNN would use it unasked
+            undo.enter_context(torch.backends.cudnn.flags(enabled=True, benchmark=True, allow_tf32=tf32))
+            undo.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+            torch.set_float32_matmul_precision("high" if tf32 else "highest")
+        yield

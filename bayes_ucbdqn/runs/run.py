@@ -1,0 +1,181 @@
+"""The loop of one run: steps, with logs, evaluations and checkpoints in between."""
+
+import math
+import time
+from statistics import fmean
+from typing import Any
+
+from bayes_ucbdqn.deep.actor import epsilon_at
+from bayes_ucbdqn.envs.games import human_normalized
+from bayes_ucbdqn.envs.source import EnvSource
+from bayes_ucbdqn.errors import InputError, RunError
+from bayes_ucbdqn.runs.checkpoints import Checkpoints
+from bayes_ucbdqn.runs.evaluation import describe_score, evaluate
+from bayes_ucbdqn.runs.folder import Record, RunFolder
+from bayes_ucbdqn.runs.logs import Logs
+from bayes_ucbdqn.runs.model import save_model
+from bayes_ucbdqn.runs.plan import Plan
+from bayes_ucbdqn.runs.progress import Display, warn
+from bayes_ucbdqn.runs.seeds import stream
+from bayes_ucbdqn.runs.signals import Stopped, StopSignals
+from bayes_ucbdqn.runs.tensor_files import tensors
+from bayes_ucbdqn.runs.trainer import Trainer
+
+
+class Run:
+    def __init__(
+        self,
+        trainer: Trainer,
+        plan: Plan,
+        env: EnvSource,
+        folder: RunFolder,
+        record: Record,
+        *,
+        threads: int,
+        signals: StopSignals,
+        display: Display,
+    ) -> None:
+        self.logs = Logs(folder)
+        self._trainer = trainer
+        self._plan = plan
+        self._config = plan.config
+        self._env = env
+        self._folder = folder
+        self._record = record
+        self._threads = threads
+        self._signals = signals
+        self._display = display
+        self._checkpoints = Checkpoints(folder, record.checkpoints)
+        self._logged_at = self._evaluated_at = 0  # frames
+        self._unlogged: list[Any] = []  # the episodes since the last row of metrics
+
+    def restore(self) -> None:
+        """Goes back to the newest intact checkpoint, or starts if there never was one. Writes nothing."""
+        trainer, check_stop = self._trainer, self._signals.check
+        if not self._checkpoints.names:
+            if self._record.starts:
+                warn("the run was ended before its first checkpoint, so it starts again")
+            trainer.start_episodes()
+            return
+        rings = {} if self._record.replay_dropped else trainer.replay.rings
+        try:
+            state = self._checkpoints.load(rings, check_stop, warn)
+            trainer.load_state_dict(state["trainer"])
+        except InputError:
+            raise
+        except (RuntimeError, ValueError) as error:  # the checksums held, so it is the code that differs
+            reason = " ".join(str(error).split())[:200]
+            raise InputError(f"the checkpoint does not fit this agent or torso: {reason}") from error
+        if not rings and trainer.frames < self._config.frames:
+            raise RunError("the final checkpoint is lost, and without the replay no earlier one can go on")
+        self._display.say(f"Resuming from {trainer.frames:,} frames")
+        self._logged_at, self._evaluated_at, self._unlogged = state["schedule"]
+        self._record.exact = state["record"]["exact"]
+        if not trainer.restore_envs(state["trainer"], check_stop):
+            warn("the env is not deterministic given its seed: new episodes begin, and the run is inexact")
+            self._record.exact = False
+        self.logs.load_state_dict(state["logs"], warn)
+
+    def train(self) -> None:
+        """Trains to the end and saves, or saves and raises `Stopped`."""
+        self._rate_mark = time.monotonic(), self._trainer.frames
+        self._display.start(self._trainer.frames, self._config.frames)
+        if not self._checkpoints.names:
+            self._save()
+        self._save_at = time.monotonic() + self._config.checkpoint_period_seconds
+        try:
+            while self._attend_to_schedule():
+                self._step()
+        except Stopped:
+            self._save()
+            raise
+        self._save()
+
+    def _attend_to_schedule(self) -> bool:
+        """Does what is due before the next step. Returns whether there is a next step."""
+        config, frames = self._config, self._trainer.frames
+        finished = frames >= config.frames
+
+        def due(last: int, period: int) -> bool:
+            return frames > last if finished else period > 0 and frames // period > last // period
+
+        if due(self._logged_at, config.log_period_frames):
+            self._log()
+        if due(self._evaluated_at, config.eval_period_frames):
+            self._evaluate(config.final_eval_episodes if finished else config.eval_episodes)
+        if finished:
+            return False
+        self._signals.check()
+        if time.monotonic() >= self._save_at:
+            self._save()
+        return True
+
+    def _step(self) -> None:
+        for episode in self._trainer.step():
+            row = {"return": episode.score, "length": episode.length, "truncated": int(episode.truncated)}
+            self.logs.episodes.add(self._trainer.frames, row)
+            self._unlogged.append(episode)
+            self._display.add_score(episode.score)
+        self._display.show(self._trainer.frames)
+
+    def _log(self) -> None:
+        frames, now = self._trainer.frames, time.monotonic()
+        row: dict[str, Any] = self._trainer.updates.diagnostics.summary()
+        if not math.isfinite(row.get("loss", 0)):
+            raise self._diverged(f"the loss is non-finite ({row['loss']})")
+        then, frames_then = self._rate_mark
+        row["frames_per_second"] = round((frames - frames_then) / (now - then), 1)
+        row["epsilon"] = epsilon_at(frames, self._config)
+        if self._unlogged:
+            row["return"], row["length"], _ = map(fmean, zip(*self._unlogged, strict=True))
+            row["human_normalized"] = human_normalized(self._env.name, row["return"])
+        self.logs.metrics.add(frames, row)
+        self._logged_at, self._unlogged, self._rate_mark = frames, [], (now, frames)
+
+    def _evaluate(self, episodes: int) -> None:
+        frames, network = self._trainer.frames, self._trainer.network
+        self._require_finite_weights()
+        summary: dict[str, Any] = evaluate(
+            network,
+            self._plan,
+            self._env,
+            stream(self._config.seed, "evaluation", frames),
+            episodes=episodes,
+            threads=self._threads,
+            check_stop=self._signals.check,
+        ).summary()
+        self.logs.evaluations.add(frames, summary)
+        self._evaluated_at, self._rate_mark = frames, (time.monotonic(), frames)
+        score = describe_score(episodes, summary["mean_return"], summary["human_normalized"])
+        self._display.say(f"Evaluation at {frames:,} frames: {score}")
+        save_model(self._folder.model, network, self._config, frames)
+        if self._config.keep_models:
+            self._folder.models.mkdir(exist_ok=True)
+            save_model(self._folder.models / f"{frames:012d}.pt", network, self._config, frames)
+
+    def _save(self) -> None:
+        trainer, record = self._trainer, self._record
+        self._require_finite_weights()
+        record.logs = self.logs.checksums()
+        state = {
+            "record": record.model_dump(),
+            "trainer": trainer.state_dict(),
+            "schedule": [self._logged_at, self._evaluated_at, self._unlogged],
+            "logs": self.logs.state_dict(),
+        }
+        self._checkpoints.save(state, {} if record.replay_dropped else trainer.replay.rings, self._threads)
+        record.frames, record.checkpoints = trainer.frames, self._checkpoints.names
+        self._folder.write_record(record)
+        self._checkpoints.prune()
+        save_model(self._folder.model, trainer.network, self._config, trainer.frames)
+        self._save_at = time.monotonic() + self._config.checkpoint_period_seconds
+
+    def _require_finite_weights(self) -> None:
+        if not all(each.isfinite().all() for each in tensors(self._trainer.learner.state_dict())):
+            raise self._diverged("the weights are non-finite (NaN or infinite)")
+
+    def _diverged(self, what: str) -> RunError:
+        return RunError(
+            f"training diverged: {what} at {self._trainer.frames:,} frames. "
+            "Try a lower learning_rate, loss = 'huber', or smaller rewards and observations"
+        )
