@@ -1,0 +1,95 @@
+"""The outcome of a comparison, as a summary, a CSV and a plot."""
+
+import csv
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bayes_ucbdqn.spreadsheets import as_text_cell
+
+_PLOTTED_POINTS = 1000
+
+
+@dataclass(frozen=True)
+class Results:
+    world: str
+    world_settings: dict[str, Any]
+    optimal_value: float
+    seeds: list[int]
+    agent_settings: dict[str, dict[str, Any]]
+    regret: dict[str, np.ndarray]  # cumulative, (seeds, episodes), in the world's own units
+
+    def summary(self) -> dict[str, Any]:
+        agents = {}
+        for name, curves in self.regret.items():
+            final, episodes = curves[:, -1], curves.shape[1]
+            last_tenth = np.diff(curves, prepend=0)[:, -max(episodes // 10, 1) :]
+            agents[name] = {
+                "regret": final.tolist(),
+                "mean": float(final.mean()),
+                "margin": float(_margin(final)) if len(final) > 1 else None,
+                "late_regret_per_episode": float(last_tenth.mean()),
+                "settings": self.agent_settings[name],
+            }
+        return {
+            "world": self.world,
+            "world_settings": self.world_settings,
+            "optimal_value": self.optimal_value,
+            "episodes": episodes,
+            "seeds": self.seeds,
+            "agents": agents,
+        }
+
+    def save(self, folder: str | Path) -> None:
+        """Writes `summary.json`, `regret.csv` and `regret.png`."""
+        folder = Path(folder)
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "summary.json").write_text(json.dumps(self.summary(), indent=2, default=str) + "\n")
+        self._write_csv(folder / "regret.csv")
+        self._plot(folder / "regret.png")
+
+    def _write_csv(self, path: Path) -> None:
+        with path.open("w", newline="", encoding="utf-8") as file:
+            writer = csv.writer(file, lineterminator="\n")
+            writer.writerow(["agent", "seed", "episode", "regret"])
+            for name, curves in self.regret.items():
+                text = as_text_cell(name)
+                for seed, curve in zip(self.seeds, curves, strict=True):
+                    writer.writerows((text, seed, *point) for point in enumerate(curve.tolist(), 1))
+
+    def _plot(self, path: Path) -> None:
+        from matplotlib.figure import Figure
+
+        figure = Figure(figsize=(8, 4.5), layout="constrained")
+        axes = figure.subplots()
+        lines = []
+        for index, curves in enumerate(self.regret.values()):
+            episodes = np.unique(np.linspace(0, curves.shape[1], _PLOTTED_POINTS).round().astype(int))
+            shown = np.pad(curves, ((0, 0), (1, 0)))[:, episodes]
+            mean, colour = shown.mean(0), f"C{index % 10}"
+            lines += axes.plot(episodes, mean, color=colour, linestyle="-" if index < 10 else "--")
+            if len(shown) > 1:
+                margin = _margin(shown)
+                axes.fill_between(
+                    episodes, mean - margin, mean + margin, color=colour, alpha=0.2, linewidth=0
+                )
+        seeds = f"mean of {len(self.seeds)} seeds, 95% interval" if len(self.seeds) > 1 else "one seed"
+        axes.set_title(f"{self.world}: {seeds}", parse_math=False)
+        axes.set(xlabel="episode", ylabel="cumulative regret", xlim=(0, episodes[-1]), ylim=(0, None))
+        axes.grid(alpha=0.3)
+        axes.spines[["top", "right"]].set_visible(False)
+        # The names go in afterwards: matplotlib hides a label that starts with _, and typesets one with $.
+        legend = figure.legend(lines, ["agent"] * len(lines), loc="outside right center", frameon=False)
+        for text, name in zip(legend.get_texts(), self.regret, strict=True):
+            text.set(text=name, parse_math=False)
+        figure.savefig(path, dpi=130)
+
+
+def _margin(samples: np.ndarray) -> np.ndarray:
+    """Half the width of Student's 95% interval for the mean over the first axis."""
+    from scipy.special import stdtrit
+
+    return stdtrit(len(samples) - 1, 0.975) * samples.std(0, ddof=1) / np.sqrt(len(samples))
