@@ -1,0 +1,1 @@
+"""Many runs: study files, sweeps and their engines, status, and reports."""

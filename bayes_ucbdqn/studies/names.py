@@ -1,0 +1,37 @@
+"""Labels: any text that users choose, and the folder names that stand for it."""
+
+import json
+import unicodedata
+from collections.abc import Sequence
+
+from bayes_ucbdqn.errors import InputError
+from bayes_ucbdqn.runs.files import digest
+from bayes_ucbdqn.runs.folder import path_component
+
+_LONGEST_LABEL = 200
+_LONGEST_FOLDER_NAME = 60
+
+
+def require_label(label: str) -> None:
+    has_controls = any(unicodedata.category(character) == "Cc" for character in label)
+    if has_controls or not label.strip() or len(label) > _LONGEST_LABEL:
+        raise InputError(f"a label is one line of 1 to {_LONGEST_LABEL} characters, not {label[:40]!r}")
+
+
+def folder_name(label: str) -> str:
+    """The label itself if it is safe in a path. Else its safe part, kept apart from others by a hash."""
+    safe = path_component(label)[:_LONGEST_FOLDER_NAME]
+    return safe if safe == label else f"{safe}-{digest(label.encode())[:6]}"
+
+
+def setting_text(key: str, value: object) -> str:
+    """`kappa=0.5`, much as `--set` takes it."""
+    return f"{key}={value if isinstance(value, str) else json.dumps(value, default=str, sort_keys=True)}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(names: Sequence[str], most: int = 3, separator: str = ", ") -> str:
+    return separator.join(names[:most]) + f" and {len(names) - most:,} more" * (len(names) > most)

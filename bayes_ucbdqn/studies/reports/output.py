@@ -1,0 +1,133 @@
+"""Turns a report into text for the terminal, and into files: tables, figures and one page with them all."""
+
+import base64
+import io
+import json
+import textwrap
+from collections.abc import Sequence
+from contextlib import suppress
+from html import escape
+from importlib.resources import files
+from pathlib import Path
+from string import Template
+
+import matplotlib
+
+from bayes_ucbdqn.errors import InputError, RunError
+from bayes_ucbdqn.runs.files import write_atomically
+from bayes_ucbdqn.studies.names import folder_name
+from bayes_ucbdqn.studies.reports.caveats import caveats
+from bayes_ucbdqn.studies.reports.comparison import Comparison
+from bayes_ucbdqn.studies.reports.figures import STYLE, Figures, extent
+from bayes_ucbdqn.studies.reports.report import Report
+from bayes_ucbdqn.studies.reports.report_tables import all_scores, tables_of
+from bayes_ucbdqn.studies.tables import Table, as_csv, as_html, as_latex, as_markdown, as_text
+
+PAGE = "report.html"
+
+_INDEX = "report.json"
+_DPI = 130
+_TEXT_WIDTH = 110
+_TABLE_FORMATS = {"csv": as_csv, "md": as_markdown, "tex": as_latex}
+_FIGURE_TEXTS = {
+    "median": "The median human-normalised score against frames",
+    "profile": "Performance profiles",
+    "curves": "The mean return on each env against frames",
+}
+
+
+def report_text(report: Report) -> str:
+    """All but the table of games."""
+    parts = []
+    for comparison in report.comparisons:
+        parts.append(f"{comparison.title}\n{'=' * len(comparison.title)}")
+        parts += [f"{t.title}\n{as_text(t)}" for name, t in tables_of(comparison).items() if name != "games"]
+        parts.append(_bullets(caveats(comparison)))
+    parts += [textwrap.fill(report.legend, _TEXT_WIDTH), _bullets(report.notes)]
+    return "\n\n".join(filter(None, parts))
+
+
+def write_report(report: Report, out: Path) -> None:
+    """Replaces the report in `out`, and nothing else there."""
+    contents = _contents(report)
+    index = json.dumps(report.to_dict() | {"files": list(contents)}, indent=1)
+    contents = {_INDEX: f"{index}\n".encode(), **contents}  # first, so that a crash leaves nothing unlisted
+    earlier, inputs = _earlier_files(out), {path.resolve() for path in report.paths}
+    for path in (out / name for name in contents):
+        if path.resolve() in inputs or (path.exists() and path not in earlier):
+            raise InputError(f"the report would overwrite {path}. Choose another folder with --out")
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot write to {out}: {error.strerror}") from error
+    try:
+        for path in earlier:
+            if path.resolve() not in inputs:
+                path.unlink(missing_ok=True)
+        for folder in {path.parent for path in earlier} - {out}:
+            with suppress(OSError):  # it holds files of the user's
+                folder.rmdir()
+        for name, data in contents.items():
+            (out / name).parent.mkdir(exist_ok=True)
+            write_atomically(out / name, data)
+    except OSError as error:
+        raise RunError(f"cannot write to {out}: {error.strerror}") from error
+
+
+def _earlier_files(out: Path) -> set[Path]:
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        paths = {out / name for name in [_INDEX, *json.loads((out / _INDEX).read_bytes())["files"]]}
+        return {path for path in paths if path.resolve().is_relative_to(out.resolve())}
+    return set()
+
+
+def _contents(report: Report) -> dict[str, bytes]:
+    contents = {"scores.csv": as_csv(all_scores(report.comparisons)).encode()}
+    figures = Figures(list(dict.fromkeys(e.name for each in report.comparisons for e in each.entries)))
+    body = [f"<p>{escape(report.legend)}</p>", _html_notes(report.notes)]
+    for comparison in report.comparisons:
+        folder = folder_name(f"{comparison.kind}-{comparison.protocol}")
+        tables, images = tables_of(comparison), _images(figures, comparison)
+        for name, table in tables.items():
+            titled = Table(table.columns, table.rows, f"{comparison.title}. {table.title}. {report.legend}")
+            for suffix, render in _TABLE_FORMATS.items():
+                contents[f"{folder}/{name}.{suffix}"] = render(titled).encode()
+        contents |= {f"{folder}/{name}": data for name, data in images.items()}
+        body += _html_section(comparison, tables, images)
+    template = Template(files(__package__).joinpath("page.html").read_text("utf-8"))
+    title = "Report on " + ", ".join(path.resolve().name for path in report.paths)
+    return contents | {PAGE: template.substitute(title=escape(title), body="\n".join(body)).encode()}
+
+
+def _images(figures: Figures, comparison: Comparison) -> dict[str, bytes]:
+    images = {}
+    with matplotlib.rc_context(STYLE):
+        for name, figure in figures.of(comparison).items():
+            box = extent(figure)
+            for suffix, metadata in {"png": None, "pdf": {"CreationDate": None}}.items():
+                image = io.BytesIO()
+                figure.savefig(image, format=suffix, dpi=_DPI, bbox_inches=box, metadata=metadata)
+                images[f"{name}.{suffix}"] = image.getvalue()
+    return images
+
+
+def _html_section(comparison: Comparison, tables: dict[str, Table], images: dict[str, bytes]) -> list[str]:
+    shown = {name: f"<h3>{escape(table.title)}</h3>\n{as_html(table)}" for name, table in tables.items()}
+    games = shown.pop("games", "")  # the long one goes below the figures
+    pictures = [
+        f'<img alt="{text}" src="data:image/png;base64,{base64.b64encode(png).decode()}">'
+        for name, text in _FIGURE_TEXTS.items()
+        if (png := images.get(f"{name}.png"))
+    ]
+    heading = f"<h2>{escape(comparison.title)}</h2>"
+    return [heading, _html_notes(caveats(comparison)), *shown.values(), *pictures, games]
+
+
+def _html_notes(notes: Sequence[str]) -> str:
+    items = "".join(f"<li>{escape(note)}</li>" for note in notes)
+    return f'<ul class="notes">{items}</ul>' if notes else ""
+
+
+def _bullets(notes: Sequence[str]) -> str:
+    wrapper = textwrap.TextWrapper(_TEXT_WIDTH, "- ", "  ", break_long_words=False, break_on_hyphens=False)
+    return "\n".join(map(wrapper.fill, notes))

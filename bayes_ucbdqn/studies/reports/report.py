@@ -1,0 +1,157 @@
+"""A report: everything under some paths, as comparisons and as one JSON object."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from bayes_ucbdqn.bootstrap import Method
+from bayes_ucbdqn.errors import InputError, unknown_name
+from bayes_ucbdqn.studies.names import counted, listed
+from bayes_ucbdqn.studies.reports import statistics
+from bayes_ucbdqn.studies.reports.caveats import caveats
+from bayes_ucbdqn.studies.reports.comparison import Comparison, make_comparisons
+from bayes_ucbdqn.studies.reports.entry import Entry
+from bayes_ucbdqn.studies.reports.run_folders import read_run_folders
+from bayes_ucbdqn.studies.reports.score_files import read_score_file
+from bayes_ucbdqn.studies.reports.scores import RunScores
+from bayes_ucbdqn.studies.roster import Found, find_runs
+
+BASELINES = "DeepMind's human and random scores as in dqn_zoo (no-op starts, 108,000-frame cap)"
+
+_MOST_COMPARISONS = 40
+_MOST_ENVS = 200
+_METHODS: dict[str, Method] = {"efron": "efron", "rubin": "rubin"}
+
+
+@dataclass(frozen=True)
+class Report:
+    paths: Sequence[Path]
+    method: Method
+    comparisons: list[Comparison]
+    notes: list[str]  # on the inputs; each comparison has its own caveats
+
+    @property
+    def legend(self) -> str:
+        normalised = f"Human-normalised scores are 0 for random play and 1 for a human, by {BASELINES}. "
+        return normalised * any(comparison.atari_entries for comparison in self.comparisons) + (
+            f"Brackets and bands are {statistics.LEVEL:.0%} intervals from {self.method.title()}'s bootstrap "
+            "over seeds, stratified by game."
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "baselines": BASELINES,
+            "bootstrap": {"method": self.method, "level": statistics.LEVEL, "draws": statistics.DRAWS},
+            "agents": self._headlines(),
+            "comparisons": [_comparison_dict(comparison) for comparison in self.comparisons],
+            "notes": self.notes,
+        }
+
+    def _headlines(self) -> dict[str, Any]:
+        """Each agent's preferred kind of score. One that ran under several protocols is listed for each."""
+        found: dict[str, dict[str, tuple[Comparison, Entry]]] = defaultdict(dict)
+        on_atari = {entry.name for comparison in self.comparisons for entry in comparison.atari_entries}
+        for comparison in self.comparisons:
+            for entry in comparison.entries:
+                if entry.games or entry.name not in on_atari:
+                    found[entry.name].setdefault(comparison.protocol, (comparison, entry))
+        return {
+            name if len(by_protocol) == 1 else f"{name} ({protocol})": _entry_dict(*place)
+            for name, by_protocol in found.items()
+            for protocol, place in by_protocol.items()
+        }
+
+
+def make_report(
+    paths: Sequence[Path], *, agents: Sequence[str] = (), frames: int | None = None, method: str = "efron"
+) -> Report:
+    if method not in _METHODS:
+        raise unknown_name("bootstrap", method, _METHODS)
+    notes: list[str] = []
+    runs = _read(paths, notes)
+    if not runs:
+        raise InputError(f"there are no scores yet. {' '.join(notes)}")
+    if agents:
+        known = {run.agent for run in runs}
+        if absent := [name for name in agents if name not in known]:
+            raise unknown_name("agent", absent[0], sorted(known))
+        runs = sorted((run for run in runs if run.agent in agents), key=lambda run: agents.index(run.agent))
+    _require_one_of_each(runs)
+    if frames is not None:
+        runs = _reaching(runs, frames, notes)
+    if (count := len({(run.kind, run.protocol) for run in runs})) > _MOST_COMPARISONS:
+        raise InputError(f"a report holds {_MOST_COMPARISONS} pairs of protocol and kind, not {count:,}")
+    if (count := len({run.env for run in runs})) > _MOST_ENVS:
+        raise InputError(f"a report holds at most {_MOST_ENVS} envs, not {count:,}")
+    return Report(paths, _METHODS[method], make_comparisons(runs, frames, _METHODS[method]), notes)
+
+
+def _read(paths: Sequence[Path], notes: list[str]) -> list[RunScores]:
+    """A run or a file that is named twice is read once."""
+    folders: dict[Path, Found] = {}
+    files: dict[Path, Path] = {}
+    for path in paths:
+        if path.is_dir():
+            folders |= {run.path.resolve(): run for run in find_runs(path)}
+        else:
+            files[path.resolve()] = path
+    from_files = [run for path in files.values() for run in read_score_file(path, notes)]
+    return read_run_folders(list(folders.values()), notes) + from_files
+
+
+def _require_one_of_each(runs: Sequence[RunScores]) -> None:
+    seen: dict[tuple[str, ...], RunScores] = {}
+    for run in runs:
+        first = seen.setdefault((run.agent, run.env, run.seed, run.protocol, run.kind), run)
+        if first is not run:
+            raise InputError(f"{run} comes twice, in {first.origin} and in {run.origin}. Leave one out")
+
+
+def _reaching(runs: Sequence[RunScores], frames: int, notes: list[str]) -> list[RunScores]:
+    kept = [cut for run in runs if (cut := run.until(frames))]
+    if not kept:
+        raise InputError(f"no run has a score at {frames:,} frames")
+    if short := list(dict.fromkeys(f"{run} ({run.kind})" for run in runs if not run.until(frames))):
+        left_out = f"{counted(len(short), 'curve')} ({listed(short, separator='; ')})"
+        notes.append(f"Left out for having no score at {frames:,} frames: {left_out}.")
+    return kept
+
+
+def _comparison_dict(comparison: Comparison) -> dict[str, Any]:
+    shared = comparison.shared_games if comparison.compares_games else []
+    return {
+        "protocol": comparison.protocol,
+        "kind": comparison.kind,
+        "agents": {entry.name: _entry_dict(comparison, entry) for entry in comparison.entries},
+        "shared_games": shared,
+        "on_shared_games": {e.name: _aggregates(e, shared) for e in comparison.atari_entries if shared},
+        "improvements": [
+            each._asdict() | {"probability": each.probability._asdict()} for each in comparison.improvements
+        ],
+        "notes": caveats(comparison),
+    }
+
+
+def _entry_dict(comparison: Comparison, entry: Entry) -> dict[str, Any]:
+    atari5 = entry.atari5()
+    return {
+        "protocol": comparison.protocol,
+        "kind": comparison.kind,
+        "frames": entry.game_frames,
+        "games": len(entry.games),
+        "missing_games": entry.missing_games,
+        **_aggregates(entry, entry.games),
+        "atari5": atari5 and atari5._asdict(),
+        "returns": {
+            env: entry.returns[env]._asdict() | {"seeds": len(runs), "frames": entry.frames[env]}
+            for env, runs in entry.runs.items()
+        },
+    }
+
+
+def _aggregates(entry: Entry, games: Sequence[str]) -> dict[str, Any]:
+    if not games:
+        return {name: dict.fromkeys(("value", "low", "high")) for name in statistics.AGGREGATES}
+    return {name: value._asdict() for name, value in entry.aggregates(games).items()}

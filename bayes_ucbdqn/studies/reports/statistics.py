@@ -1,0 +1,114 @@
+"""The aggregates of Agarwal et al. (2021), with intervals from a stratified bootstrap over seeds.
+
+Every statistic is a function of weighted runs. Row 0 of the weights is all ones and gives the estimate;
+each further row is a bootstrap draw. So Efron's and Rubin's bootstraps differ only in the weights.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from bayes_ucbdqn.bootstrap import Method, quantile_rank
+from bayes_ucbdqn.studies.suites import atari5_weights
+from bayes_ucbdqn.studies.tables import Estimate
+
+LEVEL = 0.95
+DRAWS = 4000
+
+
+def draw_weights(seeds: int, method: Method, rng: np.random.Generator, draws: int = DRAWS) -> np.ndarray:
+    """(1 + draws, seeds); each row adds up to `seeds`."""
+    if method == "efron":
+        drawn = rng.multinomial(seeds, np.full(seeds, 1 / seeds), draws).astype(float)
+    else:
+        drawn = seeds * rng.dirichlet(np.ones(seeds), draws)
+    return np.vstack([np.ones(seeds), drawn])
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One agent's runs, by game."""
+
+    scores: Mapping[str, np.ndarray]  # (seeds,)
+    weights: Mapping[str, np.ndarray]  # (1 + draws, seeds)
+
+    @property
+    def has_interval(self) -> bool:
+        """A game with one seed would add none of its variance, and the interval would be too narrow."""
+        return all(len(scores) > 1 for scores in self.scores.values())
+
+    def on(self, games: Sequence[str]) -> "Sample":
+        return Sample({game: self.scores[game] for game in games}, self.weights)
+
+    @cached_property
+    def game_means(self) -> np.ndarray:
+        """(1 + draws, games)"""
+        return np.stack([self.weights[game] @ runs / len(runs) for game, runs in self.scores.items()], axis=1)
+
+    @cached_property
+    def pooled(self) -> tuple[np.ndarray, np.ndarray]:
+        """All runs' scores in rising order, (runs,), and their weights, (1 + draws, runs)."""
+        scores = np.concatenate(list(self.scores.values()))
+        order = scores.argsort()
+        return scores[order], np.hstack([self.weights[game] for game in self.scores])[:, order]
+
+
+def median(sample: Sample) -> np.ndarray:
+    return np.median(sample.game_means, axis=1)
+
+
+def mean(sample: Sample) -> np.ndarray:
+    return sample.game_means.mean(axis=1)
+
+
+def iqm(sample: Sample) -> np.ndarray:
+    """The mean of the pooled runs, without the lowest and the highest ⌊runs / 4⌋ of them."""
+    scores, weights = sample.pooled
+    runs, cut = len(scores), len(scores) // 4
+    kept = np.diff(weights.cumsum(axis=1).clip(cut, runs - cut), axis=1, prepend=cut)
+    return kept @ scores / (runs - 2 * cut)
+
+
+def optimality_gap(sample: Sample) -> np.ndarray:
+    """How far the pooled runs fall short of human level, on average."""
+    scores, weights = sample.pooled
+    return weights @ np.maximum(1 - scores, 0) / len(scores)
+
+
+AGGREGATES = {"median": median, "iqm": iqm, "mean": mean, "optimality_gap": optimality_gap}
+
+
+def atari5(sample: Sample) -> np.ndarray:
+    """Aitchison et al.'s estimate of the 57-game median, from a sample that includes their five games."""
+    weights = atari5_weights()
+    percent = 100 * sample.on(list(weights)).game_means.clip(min=0)
+    return (10 ** (np.log10(1 + percent) @ list(weights.values())) - 1) / 100
+
+
+def profile(sample: Sample, thresholds: np.ndarray) -> np.ndarray:
+    """The share of runs that score above each threshold, (1 + draws, thresholds)."""
+    scores, weights = sample.pooled
+    return weights @ (scores[:, None] > thresholds) / len(scores)
+
+
+def improvement(first: Sample, second: Sample) -> np.ndarray:
+    """The chance that a run of `first` beats one of `second` on a random game. A tie counts half."""
+
+    def on(game: str) -> np.ndarray:
+        wins = (1 + np.sign(first.scores[game][:, None] - second.scores[game])) / 2
+        return np.einsum("dj,dj->d", first.weights[game] @ wins, second.weights[game]) / wins.size
+
+    return np.mean([on(game) for game in first.scores], axis=0)
+
+
+def bounds(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The percentile interval of the draws, which are the rows after the first."""
+    draws = np.sort(values[1:], axis=0)
+    low, high = (quantile_rank(tail, len(draws)) - 1 for tail in ((1 - LEVEL) / 2, (1 + LEVEL) / 2))
+    return draws[low], draws[high]
+
+
+def estimate(values: np.ndarray, has_interval: bool) -> Estimate:
+    return Estimate(float(values[0]), *(map(float, bounds(values)) if has_interval else ()))

@@ -1,0 +1,104 @@
+"""`study.json`, which lists a study's runs with their labels, and the search for runs under a folder."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import BaseModel, Field, ValidationError
+
+from bayes_ucbdqn.errors import InputError
+from bayes_ucbdqn.runs.files import write_atomically
+from bayes_ucbdqn.runs.folder import FORMAT, RunFolder, require_known_format
+
+ROSTER = "study.json"
+
+
+class Member(BaseModel, frozen=True):
+    """One run of a study."""
+
+    folder: str = Field(pattern=r"^[^/.][^/]*(/[^/.][^/]*)*$")  # below the study's folder
+    label: str
+    env: str
+    seed: int
+    frames: int = 0  # that the study asks for
+    chosen: tuple[str, ...] = ()  # the settings that the study file gives it
+    retired: bool = False  # the study file no longer lists it
+
+    def __str__(self) -> str:
+        return f"{self.label} on {self.env}, seed {self.seed}"
+
+
+class _Roster(BaseModel):
+    format: int = FORMAT
+    runs: list[Member]
+
+
+@dataclass(frozen=True)
+class Found:
+    path: Path
+    member: Member | None  # None for a run that no sweep made
+
+
+def read_roster(folder: Path) -> list[Member]:
+    path = folder / ROSTER
+    try:
+        roster = _Roster.model_validate_json(path.read_bytes())
+    except FileNotFoundError:
+        return []
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from error
+    except ValidationError:
+        raise InputError(f"{path} is not a list of runs. Move it away, and sweep writes it again") from None
+    require_known_format(path, roster.format)
+    return roster.runs
+
+
+def write_roster(folder: Path, members: Sequence[Member]) -> None:
+    """Runs that were started and have left the study stay listed, so that they keep their labels."""
+    current = {member.folder for member in members}
+    retired = [
+        old.model_copy(update={"retired": True})
+        for old in read_roster(folder)
+        if old.folder not in current and (folder / old.folder).exists()
+    ]
+    text = _Roster(runs=[*members, *retired]).model_dump_json(indent=1)
+    write_atomically(folder / ROSTER, f"{text}\n".encode())
+
+
+def find_runs(folder: Path) -> list[Found]:
+    """The runs at or below `folder`, including those that a study lists and that have not started."""
+    if not folder.is_dir():
+        raise InputError(f"{folder} is not a folder" if folder.exists() else f"{folder} does not exist")
+    root = folder.resolve()
+    studies = [parent for parent in root.parents if os.access(parent / ROSTER, os.R_OK)][:1]
+    on_disk = []
+    for path, names in _walk(root):
+        if ROSTER in names:
+            studies.append(path)
+        if RunFolder(path).record.name in names:
+            on_disk.append(path)
+    members: dict[Path, Member | None] = {
+        study / member.folder: member for study in studies for member in read_roster(study)
+    }
+    members |= {path: None for path in on_disk if path not in members}
+    runs = [
+        Found(folder / path.relative_to(root), member)
+        for path, member in members.items()
+        if path.is_relative_to(root) and not (member and member.retired and not path.exists())
+    ]
+    if not runs:
+        raise InputError(f"{folder} holds no runs")
+    return runs
+
+
+def _walk(root: Path) -> Iterator[tuple[Path, list[str]]]:
+    """Follows links, which is how people gather runs, but enters no folder twice and no run's own folders."""
+    seen = set()
+    for parent, folders, names in os.walk(root, followlinks=True):
+        path = Path(parent)
+        is_new = path.resolve() not in seen
+        seen.add(path.resolve())
+        folders[:] = sorted(folders) if is_new and RunFolder(path).record.name not in names else []
+        if is_new:
+            yield path, names

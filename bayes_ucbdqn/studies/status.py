@@ -1,0 +1,114 @@
+"""How far each run is, from its folder alone."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, get_args
+
+from bayes_ucbdqn.errors import InputError
+from bayes_ucbdqn.runs.folder import Record, RunFolder
+from bayes_ucbdqn.studies.roster import Found, Member
+
+State = Literal["done", "running", "stopped", "failed", "missing"]
+
+_TAIL_BYTES = 2048
+
+
+@dataclass(frozen=True)
+class Status:
+    folder: str
+    agent: str | None
+    env: str | None
+    seed: int | None
+    state: State
+    frames: int
+    target_frames: int | None
+    error: str | None
+    retired: bool  # the study file no longer lists the run
+
+
+def log_file(run: Path) -> Path:
+    """What a sweep's worker printed. It lies beside the run folder, which has to be empty at the start."""
+    return run.parent / f"{run.name}.log"
+
+
+def error_file(run: Path) -> Path:
+    """Why a sweep's last attempt failed. A process that is killed cannot say so in `run.json`."""
+    return run.parent / f"{run.name}.error"
+
+
+def status_of(run: Found) -> Status:
+    folder, member = RunFolder(run.path), run.member
+    # The lock comes first: a run that ends in between has by then written its outcome.
+    running = _is_locked(folder)
+    record, error = None, None
+    try:
+        record = None if folder.is_unused() else folder.read_record()
+    except (InputError, OSError) as problem:
+        error = str(problem)
+    config = record.config if record else {}
+    target = member.frames if member else config.get("frames")
+    frames = record.frames if record else 0
+
+    state: State
+    if record and _is_done(record, member):
+        state = "done"
+    elif running:
+        state, frames = "running", max(frames, _logged_frames(folder))
+    elif error := error or _failure(run.path, record):
+        state = "failed"
+    else:
+        state = "stopped" if record else "missing"
+    return Status(
+        folder=str(run.path),
+        agent=member.label if member else config.get("agent"),
+        env=member.env if member else config.get("env"),
+        seed=member.seed if member else config.get("seed"),
+        state=state,
+        frames=frames,
+        target_frames=target,
+        error=error if state == "failed" else None,
+        retired=bool(member and member.retired),
+    )
+
+
+def count_states(statuses: Iterable[Status]) -> dict[State, int]:
+    counts = Counter(status.state for status in statuses)
+    return {state: counts[state] for state in get_args(State)}
+
+
+def describe_states(statuses: Iterable[Status]) -> str:
+    return ", ".join(f"{count:,} {state}" for state, count in count_states(statuses).items() if count)
+
+
+def _is_done(record: Record, member: Member | None) -> bool:
+    reached = max(record.frames, record.config["frames"])
+    return record.status == "finished" and (member is None or reached >= member.frames)
+
+
+def _is_locked(folder: RunFolder) -> bool:
+    try:
+        return folder.is_locked()
+    except OSError:  # a reader who may not write cannot try the lock, and has to believe run.json
+        with suppress(InputError, OSError):
+            return folder.read_record().status == "running"
+        return False
+
+
+def _failure(path: Path, record: Record | None) -> str | None:
+    with suppress(FileNotFoundError):
+        # The note is stale if the run went on afterwards, under `train`.
+        if not record or error_file(path).stat().st_mtime >= RunFolder(path).record.stat().st_mtime:
+            return error_file(path).read_text("utf-8").strip()
+    return record.error if record else None
+
+
+def _logged_frames(folder: RunFolder) -> int:
+    """The frames of the last whole row of metrics, which is newer than the last checkpoint."""
+    with suppress(OSError, ValueError, IndexError), folder.metrics.open("rb") as file:
+        file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
+        return int(file.read().split(b"\n")[-2].partition(b",")[0])
+    return 0

@@ -1,0 +1,28 @@
+"""Named sets of envs."""
+
+from functools import cache
+from importlib.resources import files
+
+from bayes_ucbdqn.envs.games import baselines
+
+_ATARI_100K = """
+    alien amidar assault asterix bank_heist battle_zone boxing breakout chopper_command crazy_climber
+    demon_attack freeway frostbite gopher hero jamesbond kangaroo krull kung_fu_master ms_pacman pong
+    private_eye qbert road_runner seaquest up_n_down
+"""
+
+
+@cache
+def atari5_weights() -> dict[str, float]:
+    """The regression weights of Aitchison et al.'s Atari-5."""
+    _, *rows = files("bayes_ucbdqn").joinpath("data/atari5_weights.csv").read_text("utf-8").split()
+    return {game: float(weight) for game, weight in (row.split(",") for row in rows)}
+
+
+def suites() -> dict[str, list[str]]:
+    return {
+        "atari57": list(baselines()),
+        "atari100k": _ATARI_100K.split(),
+        "atari5": list(atari5_weights()),
+        "deep-sea": [f"deep-sea-{size}" for size in range(10, 51, 2)],  # bsuite's 21 sizes
+    }
