@@ -1,0 +1,38 @@
+"""The command line: parses, calls the library, prints.
+
+Commands import the library inside their bodies, so that `--help` answers at once.
+"""
+
+import sys
+
+import typer
+
+from bayes_ucbdqn.cli.evaluate import evaluate
+from bayes_ucbdqn.cli.regret import regret
+from bayes_ucbdqn.cli.report import report
+from bayes_ucbdqn.cli.status import status
+from bayes_ucbdqn.cli.sweep import sweep
+from bayes_ucbdqn.cli.train import train
+from bayes_ucbdqn.errors import InputError, RunError
+
+app = typer.Typer(
+    help="Exploration by the Bayesian bootstrap: Bayes-UCBDQN, Bayes-UCBVI and their baselines.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command()(train)
+app.command()(evaluate)
+app.command()(sweep)
+app.command()(status)
+app.command()(report)
+app.command()(regret)
+
+
+def main() -> None:
+    try:
+        app(prog_name="bayes-ucbdqn")
+    except (InputError, RunError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)

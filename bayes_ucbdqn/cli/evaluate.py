@@ -1,0 +1,39 @@
+import json
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from bayes_ucbdqn.cli.options import AsJson, Assignments, Device
+
+_EPISODES = "Default: as many as in the run's final evaluation."
+_ENV = "Default: the run's env. Needed if that is your own code."
+
+
+def evaluate(
+    run: Annotated[Path, Argument(metavar="RUN", help="A run folder, or a model file from one.")],
+    episodes: Annotated[str | None, Option(metavar="N", help=_EPISODES)] = None,
+    seed: Annotated[int | None, Option(metavar="N", help="Default: the run's seed.")] = None,
+    env: Annotated[str | None, Option("--env", metavar="ENV", help=_ENV)] = None,
+    device: Device = None,
+    assignments: Assignments = None,
+    video: Annotated[Path | None, Option(metavar="FILE", help="Films one episode: .mp4 or .gif.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Play whole episodes with a run's latest weights."""
+    with redirect_stdout(sys.stderr):  # whatever an env prints must not end up in the JSON
+        from bayes_ucbdqn.runs.evaluation import describe_score
+        from bayes_ucbdqn.runs.review import evaluate_run
+        from bayes_ucbdqn.settings import given_settings, parse_assignments
+
+        settings = parse_assignments(assignments or [])
+        count = settings.get("eval_episodes") if episodes is None else episodes
+        given = given_settings(None, settings, final_eval_episodes=count, seed=seed, env=env, device=device)
+        result = evaluate_run(run, given, video)
+    if as_json:
+        print(json.dumps(result))
+    else:
+        score = describe_score(result["episodes"], result["mean_return"], result["human_normalized"])
+        print(f"{result['env']} after {result['frames']:,} frames: {score}")

@@ -1,0 +1,98 @@
+"""`regret`: compares tabular agents by exact regret."""
+
+import json
+import tempfile
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from bayes_ucbdqn.cli.options import AsJson
+from bayes_ucbdqn.errors import InputError, RunError
+
+_WORLD_HELP = (
+    "five-rooms, open-grid, chain, river-swim, deep-sea, lower-bound, random, "
+    "a Gymnasium toy-text id such as FrozenLake-v1, or an .npz file."
+)
+_AGENT_HELP = (
+    "Repeat for several. The default is the paper's five: ucbvi, rlsvi, bayes-ucbvi, incr-bayes-ucbvi, psrl. "
+    "Also: lsvi, epsilon-greedy, ucbvi-hoeffding, ucbvi-bernstein, ssr, opsrl, sos-opsrl, boot-narl, "
+    "ucb-advantage, or your own as module:Class."
+)
+_SET_HELP = "A setting of the world (horizon=50), of all agents (rewards=learned) or of one (opsrl.draws=4)."
+
+
+def regret(
+    world: Annotated[str, Argument(metavar="WORLD", help=_WORLD_HELP)],
+    agents: Annotated[list[str] | None, Option("--agent", metavar="NAME", help=_AGENT_HELP)] = None,
+    episodes: Annotated[str, Option(metavar="N", help="Episodes for each agent and seed.")] = "5000",
+    seeds: Annotated[str, Option(metavar="N", help="How many seeds.")] = "4",
+    seed: Annotated[int, Option(metavar="N", help="The first seed.")] = 0,
+    out: Annotated[Path | None, Option(metavar="DIR", help="[default: reports/regret/WORLD]")] = None,
+    assignments: Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help=_SET_HELP)] = None,
+    workers: Annotated[int | None, Option(metavar="N", help="Processes. [default: one per core]")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Compare tabular agents by exact regret. `regret five-rooms` is the paper's Figure 1."""
+    from rich.console import Console
+    from rich.progress import Progress
+
+    from bayes_ucbdqn.machine import usable_cores
+    from bayes_ucbdqn.runs.folder import path_component
+    from bayes_ucbdqn.settings import parse_assignments, parse_count
+    from bayes_ucbdqn.tabular.checks import as_count
+    from bayes_ucbdqn.tabular.comparison import FIGURE_1_AGENTS, Comparison
+
+    workers = as_count(usable_cores() if workers is None else workers, "--workers")
+    comparison = Comparison(
+        world,
+        agents or FIGURE_1_AGENTS,
+        episodes=parse_count(episodes),
+        seeds=parse_count(seeds),
+        seed=seed,
+        settings=parse_assignments(assignments or []),
+    )
+    out = out or Path("reports/regret") / path_component(Path(world).name)
+    _require_writable(out)
+
+    stderr = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
+    with Progress(console=stderr) as progress:
+        task = progress.add_task(f"{comparison.total_episodes:,} episodes", total=comparison.total_episodes)
+        results = comparison.run(workers, lambda played: progress.advance(task, played))
+    # Printed first, so that a disk that has filled up meanwhile does not cost the figures.
+    if as_json:
+        print(json.dumps(results.summary(), default=str))
+    else:
+        _print_table(results.summary())
+    try:
+        results.save(out)
+    except OSError as error:
+        raise RunError(f"cannot save to {out}: {error}") from error
+    stderr.print(f"Saved regret.csv, regret.png and summary.json in {out}")
+
+
+def _require_writable(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise InputError(f"cannot write in the folder {folder}: {error.strerror}") from error
+
+
+def _print_table(summary: dict[str, Any]) -> None:
+    from rich.console import Console
+    from rich.table import Column, Table
+
+    headers = "regret", "± 95%", "per episode, last 10%"
+    table = Table(
+        Column("agent", overflow="fold"), *(Column(text, justify="right") for text in headers), box=None
+    )
+    for name, row in sorted(summary["agents"].items(), key=lambda item: item[1]["mean"]):
+        margin = "" if row["margin"] is None else f"{row['margin']:,.1f}"
+        table.add_row(name, f"{row['mean']:,.1f}", margin, f"{row['late_regret_per_episode']:.4f}")
+    seeds = summary["seeds"]
+    span = f"seeds {seeds[0]} to {seeds[-1]}" if len(seeds) > 1 else f"seed {seeds[0]}"
+    print(
+        f"{summary['world']}: V* = {summary['optimal_value']:.6f}, {summary['episodes']:,} episodes, {span}"
+    )
+    Console(markup=False, emoji=False, highlight=False).print(table)

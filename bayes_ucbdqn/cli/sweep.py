@@ -1,0 +1,75 @@
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from bayes_ucbdqn.errors import InputError
+from bayes_ucbdqn.runs.signals import StopSignals
+
+if TYPE_CHECKING:
+    from bayes_ucbdqn.studies.job import Job
+
+_OUT = "The study's folder. Default: runs/STUDY."
+_WORKERS = "Runs at a time. Default: as many as the machine or the cluster takes."
+_DRY_RUN = "Check and list the runs, with their memory and disk. Write nothing."
+
+
+def sweep(
+    file: Annotated[Path, Argument(metavar="STUDY.toml", help="Envs, agents, seeds and settings.")],
+    out: Annotated[Path | None, Option(metavar="DIR", help=_OUT)] = None,
+    engine: Annotated[str, Option(metavar="NAME", help="local, ray or slurm.")] = "local",
+    workers: Annotated[int | None, Option(metavar="N", help=_WORKERS)] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help=_DRY_RUN)] = False,
+) -> None:
+    """Train every run of a study. The same command again skips what is done and resumes the rest."""
+    if workers is not None and workers < 1:
+        raise InputError(f"--workers must be at least 1, not {workers}")
+    with StopSignals() as signals:
+        import shlex
+
+        from bayes_ucbdqn.runs.folder import path_component
+        from bayes_ucbdqn.studies import sweep as sweeping
+        from bayes_ucbdqn.studies.engines import find_engine
+        from bayes_ucbdqn.studies.preflight import make_jobs
+        from bayes_ucbdqn.studies.study import read_study
+
+        out = out or Path("runs", path_component(file.stem))
+        study, engine_type = read_study(file), find_engine(engine)
+        jobs = make_jobs(study, out, signals.check)
+        if not dry_run:
+            sweeping.sweep(jobs, engine_type, workers, study.engine_settings, signals)
+            print(f"Every run is done. Next: bayes-ucbdqn report {shlex.quote(str(out))}")
+            return
+    _list(jobs)
+    try:
+        engine_type(jobs, workers, study.engine_settings)
+    except InputError as error:  # a study is often drafted on another machine than it runs on
+        print(f"warning: it would not start here: {error}", file=sys.stderr)
+
+
+def _list(jobs: "list[Job]") -> None:
+    from bayes_ucbdqn.machine import format_bytes
+    from bayes_ucbdqn.studies.names import counted
+    from bayes_ucbdqn.studies.status import status_of
+    from bayes_ucbdqn.studies.tables import Cell, Table, as_text
+
+    rows: list[list[Cell]] = [
+        [
+            job.member.env,
+            job.member.label,
+            str(job.member.seed),
+            job.member.frames,
+            format_bytes(job.memory_bytes),
+            format_bytes(job.disk_bytes),
+            status_of(job.run).state,
+        ]
+        for job in jobs
+    ]
+    print(as_text(Table(["env", "agent", "seed", "frames", "memory", "disk", "state"], rows)))
+    print(f"\n{counted(len(jobs), 'run')}, {sum(job.member.frames for job in jobs):,} frames in all")
+    print(f"Memory: up to {format_bytes(max(job.memory_bytes for job in jobs))} for each run at a time")
+    print(
+        f"Disk: up to {format_bytes(sum(job.lasting_disk_bytes for job in jobs))} when all are done, "
+        "counting replays as if they were not compressed and leaving out logs"
+    )

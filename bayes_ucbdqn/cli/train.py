@@ -1,0 +1,41 @@
+import csv
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from bayes_ucbdqn.cli.options import Assignments, Device
+from bayes_ucbdqn.runs.signals import StopSignals
+
+_ENV = "An Atari game (pong), a Gymnasium id (CartPole-v1, module:Id), module:function or deep-sea-N."
+_AGENT = "bayes-ucbdqn (default), bootstrap-dqn, rlsvi-dqn, ucb-ensemble, double-dqn, dqn or module:name."
+_PRESET = "standard (default on Atari), paper, atari100k, quick, or classic (default elsewhere)."
+_OUT = "The run folder. Default: runs/ENV/AGENT/seed-N."
+
+
+def train(
+    env: Annotated[str, Argument(metavar="ENV", help=_ENV)],
+    agent: Annotated[str | None, Option(metavar="NAME", help=_AGENT)] = None,
+    preset: Annotated[str | None, Option(metavar="NAME", help=_PRESET)] = None,
+    config: Annotated[Path | None, Option(metavar="FILE", help="Settings in TOML; flags win.")] = None,
+    frames: Annotated[str | None, Option(metavar="N", help="The run's length, like 200k or 10M.")] = None,
+    seed: Annotated[int | None, Option(metavar="N", help="Default: 0.")] = None,
+    out: Annotated[Path | None, Option(metavar="DIR", help=_OUT)] = None,
+    device: Device = None,
+    assignments: Assignments = None,
+) -> None:
+    """Train an agent. The same command again resumes the run."""
+    with StopSignals() as signals:  # before the slow imports, so that an early signal ends cleanly too
+        from bayes_ucbdqn.runs.evaluation import describe_score
+        from bayes_ucbdqn.runs.launch import launch
+        from bayes_ucbdqn.settings import given_settings, parse_assignments
+
+        settings = parse_assignments(assignments or [])
+        given = given_settings(
+            config, settings, agent=agent, preset=preset, frames=frames, seed=seed, device=device
+        )
+        folder = launch(env, given, out, signals)
+    for row in list(csv.DictReader(folder.evaluations.read_text().splitlines()))[-1:]:
+        normalized = float(row["human_normalized"]) if row["human_normalized"] else None
+        score = describe_score(int(row["episodes"]), float(row["mean_return"]), normalized)
+        print(f"Final score after {int(row['frames']):,} frames: {score}")
