@@ -2,6 +2,7 @@
 
 import math
 from fractions import Fraction
+from functools import cache
 from typing import Literal
 
 import numpy as np
@@ -17,6 +18,7 @@ _MAX_DRAWS = 10**8
 _WEIGHTS_AT_ONCE = 2**20
 
 
+@cache  # every action and every update asks
 def quantile_rank(kappa: float, count: int) -> int:
     """⌈κB⌉: the κ-quantile of B values is the one of this rank, counting from 1 at the smallest."""
     if not 0 < kappa <= 1:

@@ -16,17 +16,17 @@ class Diagnostics:
 
     def __init__(self, settings: AgentSettings) -> None:
         self._settings = settings
-        self._recent: deque[tuple[Tensor, Tensor, Tensor]] = deque(maxlen=_MOST_UPDATES)
+        self._recent: deque[tuple[Tensor, ...]] = deque(maxlen=_MOST_UPDATES)
 
-    def add(self, loss: Tensor, q: Tensor, pseudo: Tensor) -> None:
-        """loss: (); q: (N, B), of the batch's actions; pseudo: (N, 1)."""
-        self._recent.append((loss, q, pseudo))
+    def add(self, loss: Tensor, q: Tensor, pseudo: Tensor, rewards: Tensor) -> None:
+        """loss: (); q: (N, B), of the batch's actions; pseudo, rewards: (N, 1)."""
+        self._recent.append((loss, q, pseudo, rewards))
 
     def summary(self) -> dict[str, float]:
         """Means over the latest updates since the last summary."""
         if not self._recent:
             return {}
-        losses, qs, flags = (torch.stack(each).cpu() for each in zip(*self._recent, strict=True))
+        losses, qs, flags, rewards = (torch.stack(each).cpu() for each in zip(*self._recent, strict=True))
         self._recent.clear()
         q, pseudo = qs.flatten(0, 1), flags.flatten() > 0
         mean = q.mean(dim=1)
@@ -37,6 +37,6 @@ class Diagnostics:
             "head_spread": q.std(dim=1, correction=0),
             "optimism": quantile(q, self._settings) - mean,
             "pseudo_share": pseudo,
-            "pseudo_below_q": self._settings.pseudo_value < mean[pseudo],
+            "pseudo_below_q": (rewards.flatten() < mean)[pseudo],
         }
         return {name: each.float().mean().item() for name, each in values.items() if each.numel()}

@@ -1,25 +1,88 @@
-"""The prior: pseudo-records, whose optimistic targets stand in for an exploration bonus."""
+"""The prior: where pseudo-records go, and the optimistic target that they carry."""
+
+from collections import OrderedDict
+from typing import Any
 
 import numpy as np
 
+from bayes_ucbdqn.deep.novelty import state_keys
+from bayes_ucbdqn.deep.replay import Replay
 from bayes_ucbdqn.deep.settings import AgentSettings
+from bayes_ucbdqn.observations import Interface
 
 
-def pseudo_records(
-    current: np.ndarray, actions: int, settings: AgentSettings, rng: np.random.Generator
-) -> np.ndarray:
-    """The pseudo-records for one step, given the E real records that the step begins.
+class Prior:
+    """A pseudo-record is a terminal record whose reward is the target. It points to a real state's frames."""
 
-    Algorithm 3 of the paper: with a small probability, the current state and a uniform action.
-    Each is a terminal record whose reward is the pseudo-target, and points to the real record's frames.
-    """
-    if settings.pseudo_targets == "none":
-        return current[:0]
-    records = current[rng.random(len(current)) < settings.pseudo_probability]
-    if len(records):
-        records["actions"] = rng.integers(actions, size=len(records))
-        records["next_states"] = records["states"]
-        records["rewards"] = settings.pseudo_value
-        records["discounts"] = 0
-        records["pseudo"] = 1
-    return records
+    def __init__(
+        self,
+        replay: Replay,
+        interface: Interface,
+        settings: AgentSettings,
+        rng: np.random.Generator,
+        *,
+        envs: int,
+    ) -> None:
+        self._replay = replay
+        self._interface = interface
+        self._settings = settings
+        self._rng = rng
+        self._sums = np.zeros(envs)  # of each episode's rewards so far, the older ones discounted
+        self._largest_sum = 1.0
+        # Each key that has pseudo-records in the replay, oldest first, and where in its stream they end.
+        self._placed: OrderedDict[int, int] = OrderedDict()
+
+    @property
+    def target(self) -> float:
+        scale = self._largest_sum if self._settings.pseudo_scale == "returns" else 1.0
+        return self._settings.pseudo_value * scale
+
+    def follow_returns(self, rewards: np.ndarray, ended: np.ndarray) -> None:
+        """The scale comes from rewards and not from Q, which would rise with the target and lift it."""
+        self._sums = self._settings.discount * self._sums + rewards
+        self._largest_sum = max(self._largest_sum, self._sums.max().item())
+        self._sums[ended] = 0
+
+    def records(self, stacks: np.ndarray, frames: np.ndarray) -> np.ndarray:
+        """The pseudo-records for E states just reached. They must be the next records that are stored.
+
+        stacks: (E, k), the slots of each state's frames; frames: (E, frame_bytes), the newest of them.
+        """
+        envs, actions = self._novel(frames) if self._settings.pseudo_targets == "novel" else self._uniform()
+        records = np.zeros(len(envs), self._replay.record)
+        if len(envs):
+            records["states"] = records["next_states"] = stacks[envs]
+            records["actions"], records["rewards"], records["pseudo"] = actions, self.target, 1
+        return records
+
+    def _uniform(self) -> tuple[np.ndarray, np.ndarray]:
+        """Algorithm 3 of the paper: with a small probability, the state and a uniform action."""
+        envs = np.flatnonzero(self._rng.random(len(self._sums)) < self._settings.pseudo_probability)
+        return envs, self._rng.integers(self._interface.actions, size=len(envs))
+
+    def _novel(self, frames: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """n₀ records for every action of a state whose key has none in the replay, as far as the cap allows.
+
+        A key is forgotten with its records. So the prior covers the same stretch of time as the data do.
+        """
+        settings, replay, placed = self._settings, self._replay, self._placed
+        while placed and next(iter(placed.values())) <= replay.records.written - len(replay):
+            placed.popitem(last=False)
+        actions = np.arange(self._interface.actions).repeat(settings.novel_count)
+        envs: list[int] = []
+        for env, key in enumerate(state_keys(frames, self._interface, settings)):
+            added = (len(envs) + 1) * len(actions)
+            room = settings.novel_max_share * min(len(replay) + added, replay.records.capacity)
+            if key not in placed and (len(placed) + 1) * len(actions) <= room:
+                placed[key] = replay.records.written + added
+                envs.append(env)
+        return np.repeat(np.array(envs, int), len(actions)), np.tile(actions, len(envs))
+
+    def state_dict(self) -> dict[str, Any]:
+        placed = np.array(list(self._placed.items()), np.int64).reshape(-1, 2)
+        return {"sums": self._sums, "largest_sum": self._largest_sum, "placed": placed}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._sums[:] = np.asarray(state["sums"])
+        self._largest_sum = state["largest_sum"]
+        self._placed = OrderedDict(state["placed"].tolist())

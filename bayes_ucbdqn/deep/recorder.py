@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 
 from bayes_ucbdqn.deep.agents import Agent
-from bayes_ucbdqn.deep.prior import pseudo_records
+from bayes_ucbdqn.deep.prior import Prior
 from bayes_ucbdqn.deep.replay import Replay
 from bayes_ucbdqn.deep.settings import AgentSettings
+from bayes_ucbdqn.observations import Interface
 
 
 class Recorder:
@@ -16,17 +17,17 @@ class Recorder:
     def __init__(
         self,
         replay: Replay,
+        interface: Interface,
         agent: Agent,
         settings: AgentSettings,
         rng: np.random.Generator,
         *,
         envs: int,
-        actions: int,
     ) -> None:
         self._replay = replay
         self._settings = settings
         self._rng = rng
-        self._actions = actions
+        self._prior = Prior(replay, interface, settings, rng, envs=envs)
         self._draws = {"weights": agent.weights, "reward_noise": agent.reward_noise}
         self._stacks = np.zeros((envs, *replay.record["states"].shape), np.int32)  # slots of frames
         self._window = np.zeros((settings.n_step, envs), replay.record)
@@ -39,6 +40,7 @@ class Recorder:
         self._stacks[:, -1] = self._replay.frames.append(frames)
         self._store(self._window[self._open])
         self._open[:] = False
+        self._store_pseudo_records(frames)
 
     def add(
         self,
@@ -59,10 +61,10 @@ class Recorder:
         current["states"], current["actions"] = self._stacks, actions
         current["rewards"], current["discounts"] = 0, 1
         self._open[self._turn] = True
-        pseudo = pseudo_records(current, self._actions, settings, self._rng)
 
+        rewards = rewards.clip(-1, 1) if settings.clip_rewards else rewards
         stops = terminated | life_lost if settings.life_loss_zeroes_discount else terminated
-        window["rewards"] += window["discounts"] * (rewards.clip(-1, 1) if settings.clip_rewards else rewards)
+        window["rewards"] += window["discounts"] * rewards
         window["discounts"] *= np.where(stops, 0, settings.discount)
         window["next_states"] = self._advance(frames, last_frames, ended, cut=truncated & ~terminated)
 
@@ -70,7 +72,9 @@ class Recorder:
         complete = self._open & ended
         complete[self._turn] = self._open[self._turn]
         self._open &= ~complete
-        self._store(np.concatenate([window[complete], pseudo]) if len(pseudo) else window[complete])
+        self._store(window[complete])
+        self._prior.follow_returns(rewards, ended)
+        self._store_pseudo_records(frames)
 
     def _advance(
         self, frames: np.ndarray, last_frames: np.ndarray, ended: np.ndarray, cut: np.ndarray
@@ -87,10 +91,17 @@ class Recorder:
         stacks[ended, :-1] = ring.blank
         return reached
 
-    def _store(self, records: np.ndarray) -> None:
+    def _store_pseudo_records(self, frames: np.ndarray) -> None:
+        if self._settings.pseudo_targets != "none" and len(
+            records := self._prior.records(self._stacks, frames)
+        ):
+            self._store(records, self._settings.pseudo_weight)
+
+    def _store(self, records: np.ndarray, weight: float = 1.0) -> None:
         for name, draw in self._draws.items():
             if draw:
                 records[name] = draw(self._rng, (len(records), self._settings.heads), self._settings)
+        records["weights"] *= weight
         self._replay.add(records)
 
     def state_dict(self) -> dict[str, Any]:
@@ -100,6 +111,7 @@ class Recorder:
             "window": self._window.view(np.uint8),
             "open": self._open,
             "turn": self._turn,
+            "prior": self._prior.state_dict(),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -108,3 +120,4 @@ class Recorder:
         self._window.view(np.uint8)[:] = np.asarray(state["window"])
         self._open[:] = np.asarray(state["open"])
         self._turn = state["turn"]
+        self._prior.load_state_dict(state["prior"])

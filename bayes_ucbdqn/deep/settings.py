@@ -27,14 +27,34 @@ class AgentSettings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False)
     )
     agent_kwargs: dict[str, Any] = Field(default={}, description="Free settings for an agent of your own.")
 
-    pseudo_targets: Literal["none", "uniform"] = Field(
-        default="none", description="Where pseudo-records go. `uniform`: the current state, a uniform action."
+    pseudo_targets: Literal["none", "uniform", "novel"] = Field(
+        default="none",
+        description="Where pseudo-records go. `uniform`: any state, by chance. `novel`: states that are new.",
     )
     pseudo_probability: Probability = Field(
         default=0.01, description="`uniform`: the chance of a pseudo-record at each step."
     )
     pseudo_value: float = Field(
         default=10.0, description="The pseudo-target. It is optimistic only above the reachable values."
+    )
+    pseudo_scale: Literal["fixed", "returns"] = Field(
+        default="fixed",
+        description="`returns`: `pseudo_value` multiplies the largest discounted return so far, or 1.",
+    )
+    pseudo_weight: float = Field(
+        default=1.0, gt=0, description="Multiplies a pseudo-record's weights, if the agent draws any."
+    )
+    novel_count: int = Field(
+        default=1, ge=1, le=1000, description="`novel`: n₀, the pseudo-records for each action of a state."
+    )
+    novel_max_share: float = Field(
+        default=0.05, gt=0, le=1, description="`novel`: the most of the replay that pseudo-records may take."
+    )
+    novel_cells: int = Field(
+        default=8, ge=1, le=1024, description="`novel`: a key shrinks an image to this many cells a side."
+    )
+    novel_levels: int = Field(
+        default=8, ge=1, le=2**16, description="`novel`: the levels that a key tells apart between 0 and 1."
     )
     prior_scale: float = Field(
         default=0.0, ge=0, description="Adds this multiple of a frozen random network to every head."

@@ -64,7 +64,7 @@ class Updates:
 
     def from_batch(self, *fields: Tensor) -> tuple[Tensor, ...]:
         batch = Batch(*fields)
-        return *self._learner.update(batch), batch.pseudo
+        return *self._learner.update(batch), batch.pseudo, batch.rewards
 
     def state_dict(self) -> dict[str, Any]:
         return {"rng": self._rng.bit_generator.state, "count": self.count, "copies": self.target_copies}

@@ -99,7 +99,7 @@ class AtariGame(gymnasium.Env):
         if not self.action_space.contains(action):
             raise ValueError(f"the action {action!r} is not in {self.action_space}")
         self._simulator.send(np.array([action], np.int64))
-        frames, rewards, terminated, truncated, life_lost = self._simulator.recv()
+        frames, rewards, terminated, truncated, life_lost, _ = self._simulator.recv()
         info = {"life_lost": life_lost.item()}
         return frames.reshape(_SCREEN.shape), rewards.item(), terminated.item(), truncated.item(), info
 

@@ -20,6 +20,7 @@ class Episode(NamedTuple):
     score: float  # the whole game's unclipped return
     length: int  # in frames
     truncated: bool
+    success: bool | None = None  # None unless the env says
 
 
 def push_frames(stacks: np.ndarray, frames: np.ndarray) -> None:
@@ -57,7 +58,10 @@ class EnvBatch:
         if not ended:
             return step, []
         lengths = self._steps * self.simulators.interface.frames_per_step
-        episodes = [Episode(self._scores[i].item(), lengths[i].item(), not step.terminated[i]) for i in ended]
+        episodes = [
+            Episode(self._scores[i].item(), lengths[i].item(), not step.terminated[i], step.successes.get(i))
+            for i in ended
+        ]
         self._reset(step.ended, np.array([self._next_seed(index) for index in ended]))
         return step, episodes
 

@@ -1,5 +1,7 @@
 """Deep Sea (Osband et al.), with the dynamics of bsuite: the rules, and a Gymnasium env that plays them."""
 
+import re
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -10,6 +12,25 @@ from bayes_ucbdqn.errors import InputError
 DEFAULT_MAPPING_SEED = 42
 MAX_SIZE = 1000
 _COST_OF_ALL_MOVES = 0.01
+
+
+class Sea(NamedTuple):
+    size: int
+    stochastic: bool
+
+    @property
+    def name(self) -> str:
+        return f"deep-sea-{'stochastic-' * self.stochastic}{self.size}"
+
+
+_REGISTERED = {"bayes_ucbdqn/DeepSea-v0": Sea(10, False), "bayes_ucbdqn/DeepSeaStochastic-v0": Sea(10, True)}
+
+
+def find_sea(env: str, env_kwargs: Mapping[str, Any]) -> Sea | None:
+    """The Deep Sea that `env` names, if any: `deep-sea-N`, `deep-sea-stochastic-N` or a Gymnasium id."""
+    match = re.fullmatch(r"deep-sea(-stochastic)?-(\d+)", env)
+    sea = Sea(int(match[2]), bool(match[1])) if match else _REGISTERED.get(env)
+    return sea and sea._replace(**{key: env_kwargs[key] for key in Sea._fields if key in env_kwargs})
 
 
 class Move(NamedTuple):
@@ -48,7 +69,7 @@ class DeepSeaRules:
 class DeepSea(gymnasium.Env):
     """Observations are one-hot, (N, N) float32, and all zero after the N-th step, which terminates.
 
-    `info["bad_episode"]` says whether the episode has so far chosen left on the diagonal.
+    `info["is_success"]` turns false once the episode chooses left on the diagonal: bsuite's bad episode.
     """
 
     def __init__(self, size: int, stochastic: bool = False, mapping_seed: int = DEFAULT_MAPPING_SEED) -> None:
@@ -64,7 +85,7 @@ class DeepSea(gymnasium.Env):
         super().reset(seed=seed)
         self._row = self._column = 0
         self._bad_episode = False
-        return self._observation(), {"bad_episode": False}
+        return self._observation(), {}
 
     def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         move = self.rules.move(self._row, self._column, action)
@@ -74,10 +95,14 @@ class DeepSea(gymnasium.Env):
         self._row += 1
         self._bad_episode |= move.bad
         terminated = self._row == self.rules.size
-        return self._observation(), reward, terminated, False, {"bad_episode": self._bad_episode}
+        return self._observation(), reward, terminated, False, {"is_success": not self._bad_episode}
 
     def _observation(self) -> np.ndarray:
         grid = np.zeros((self.rules.size, self.rules.size), np.float32)
         if self._row < self.rules.size:
             grid[self._row, self._column] = 1
         return grid
+
+
+for _id, _sea in _REGISTERED.items():
+    gymnasium.register(_id, f"{__name__}:DeepSea", kwargs=_sea._asdict())

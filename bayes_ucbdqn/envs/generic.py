@@ -45,16 +45,19 @@ class GymnasiumSimulators:
         frames = np.zeros((self.count, self.interface.frame_bytes), np.uint8)
         rewards = np.zeros(self.count)
         terminated, truncated, life_lost = np.zeros((3, self.count), bool)
+        successes = {}
         with _blaming_the_env("step"):
             for index, (env, action) in enumerate(zip(self._envs, self._actions, strict=True)):
                 if action == IDLE:
                     continue
                 result = env.step(action + self.interface.first_action)
-                observation, rewards[index], terminated[index], truncated[index], _ = result
+                observation, rewards[index], terminated[index], truncated[index], info = result
                 if not math.isfinite(rewards[index]):
                     raise ValueError(f"a reward is NaN or infinite: {rewards[index]}")
                 frames[index] = self.interface.pack(observation)
-        return Step(frames, rewards, terminated, truncated, life_lost)
+                if "is_success" in info:
+                    successes[index] = bool(info["is_success"])
+        return Step(frames, rewards, terminated, truncated, life_lost, successes)
 
     def render(self) -> np.ndarray:
         try:

@@ -1,5 +1,6 @@
 """What Atari and Gymnasium envs look like to the rest of the package."""
 
+from collections.abc import Mapping
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -18,6 +19,7 @@ class Step(NamedTuple):
     terminated: np.ndarray  # (E,)
     truncated: np.ndarray  # (E,)
     life_lost: np.ndarray  # (E,)
+    successes: Mapping[int, bool] = {}  # by env, where `info` has "is_success"
 
     @property
     def ended(self) -> np.ndarray:

@@ -18,6 +18,9 @@ class Config(AgentSettings, EnvSettings, frozen=True):
     frames: Count = Field(
         default=200_000_000, ge=1, lt=2**63, description="The run's length, rounded up to a step of all envs."
     )
+    stop_when_solved: bool = Field(
+        default=False, description="Deep Sea: ends the run once it is solved, or can no longer be in time."
+    )
     num_envs: int = Field(default=8, ge=1, le=1024, description="Envs that are stepped together.")
 
     eval_period_frames: Count = Field(

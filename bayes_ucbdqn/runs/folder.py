@@ -5,7 +5,7 @@ Nothing here imports torch, so that looking at many folders is quick.
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any, Literal
@@ -23,6 +23,7 @@ _LOCK_WAIT_SECONDS = 2  # longer than `is_locked` holds the lock
 FREE_SETTINGS = frozenset(
     {
         "frames",
+        "stop_when_solved",
         "eval_period_frames",
         "eval_episodes",
         "final_eval_episodes",
@@ -51,12 +52,17 @@ class Record(BaseModel):
     interface: dict[str, Any] = {}  # the env's observations and actions
     status: Literal["running", "stopped", "failed", "finished"] = "running"  # stays "running" if killed
     frames: int = 0  # at the newest checkpoint
+    decided: bool = False  # a Deep Sea is solved there, or can no longer be
     error: str | None = None
     exact: bool = True  # false once a resume could not put the envs back
     replay_dropped: bool = False
     checkpoints: list[str] = []
     logs: dict[str, str] = {}  # the checksum of each CSV file at the newest checkpoint
     starts: list[dict[str, Any]] = []  # time, frames, device, threads and library versions of each process
+
+    def has_reached_the_end(self, config: Mapping[str, Any]) -> bool:
+        """Whether these settings ask for no training beyond the newest checkpoint."""
+        return self.frames >= config["frames"] or (self.decided and config["stop_when_solved"])
 
 
 def require_known_format(path: Path, version: object) -> None:
@@ -127,8 +133,10 @@ class RunFolder:
             raise DamagedFile(self.record)
         return Record.model_validate(content)
 
-    def has_its_results(self, record: Record) -> bool:
-        """Whether the files that users read are there, and the logs are as the run last saved them."""
+    def is_complete(self, record: Record, config: Mapping[str, Any]) -> bool:
+        """Finished, with the files that users read, and the logs as the run last saved them."""
+        if record.status != "finished" or not record.has_reached_the_end(config):
+            return False
         logs = {self.path / Path(name).name: checksum for name, checksum in record.logs.items()}
         present = all(path.is_file() for path in (self.model, self.config, *logs))
         return present and all(digest(path.read_bytes()) == checksum for path, checksum in logs.items())

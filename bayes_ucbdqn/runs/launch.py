@@ -98,7 +98,7 @@ def read_run(folder: RunFolder, tell: bool = True) -> Record | None:
         state = checkpoints.load({})
         record = Record.model_validate(state["record"] | {"frames": state["trainer"]["frames"]})
         record.checkpoints = checkpoints.names
-        record.replay_dropped = record.frames >= record.config["frames"] and not folder.replay.exists()
+        record.replay_dropped = record.has_reached_the_end(record.config) and not folder.replay.exists()
         return record
 
 
@@ -106,7 +106,7 @@ def plan_for(source: EnvSource, given: Mapping[str, Any], record: Record | None)
     if record is None:
         return new_plan(source, given)
     plan = stored_plan(record.config, {**given, "env": source.name})
-    if record.replay_dropped and plan.config.frames > record.frames:
+    if record.replay_dropped and not record.has_reached_the_end(plan.config.to_dict()):
         raise InputError(f"the run cannot go past {record.frames:,} frames, because its replay was dropped")
     if record.status != "finished" and plan.config.frames < min(record.frames, record.config["frames"]):
         raise InputError(
@@ -125,14 +125,14 @@ def _default_folder(source: EnvSource, given: Mapping[str, Any]) -> Path:
 
 def _is_complete(folder: RunFolder, record: Record, plan: Plan) -> bool:
     """Finished, with its results in place. If one is lost, resuming writes it again."""
-    if record.status != "finished" or plan.config.frames > record.frames:
+    if not folder.is_complete(record, plan.config.to_dict()):
         return False
     try:
         read_model(folder.model)
     except DamagedFile as problem:
         warn(f"{problem}. Restoring it from the checkpoint")
         return False
-    return folder.has_its_results(record)
+    return True
 
 
 def _introduction(plan: Plan, resources: Resources, folder: RunFolder) -> str:

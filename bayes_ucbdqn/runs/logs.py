@@ -2,7 +2,7 @@
 
 import csv
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from bayes_ucbdqn.runs.files import digest, write_atomically
 from bayes_ucbdqn.runs.folder import RunFolder
 
 # Each file's columns after `frames`, with the TensorBoard tag of those that are plotted.
-_EPISODES = {"return": None, "length": None, "truncated": None}
+_EPISODES = {"return": None, "length": None, "truncated": None, "success": None}
 _EVALUATIONS = {
     "episodes": None,
     "mean_return": "eval/return",
@@ -54,8 +54,11 @@ class Table:
         self._columns = self.text[: self.text.index(b"\n")].decode().split(",")
         self._file = self.path.open("ab", buffering=0)
         self._board = board
-        for row in csv.DictReader(self.text.decode().splitlines()) if self._tags else ():
+        for row in self.rows() if self._tags else ():
             self._plot(row)
+
+    def rows(self) -> Iterator[dict[str, str]]:
+        return csv.DictReader(self.text.decode().splitlines())
 
     def is_on_disk(self) -> bool:
         return self.path.exists() and self.path.read_bytes().startswith(self.text)

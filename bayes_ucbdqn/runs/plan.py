@@ -8,6 +8,7 @@ from typing import Any
 
 from bayes_ucbdqn.deep.agents import Agent, find_agent, name_of
 from bayes_ucbdqn.deep.torsos import Torso, find_torso
+from bayes_ucbdqn.envs.deep_sea import find_sea
 from bayes_ucbdqn.envs.source import EnvSource
 from bayes_ucbdqn.errors import InputError, unknown_name
 from bayes_ucbdqn.plugins import is_reference, reference_to
@@ -40,7 +41,8 @@ def read_preset(name: str, agent: str) -> dict[str, Any]:
 
 def new_plan(env: EnvSource, given: Mapping[str, Any]) -> Plan:
     """Each layer overrides the one before: defaults, the agent's defaults, the preset, `given`."""
-    named = {"agent": DEFAULT_AGENT, "preset": "standard" if env.is_atari else "classic", **_named(given)}
+    usual_preset = "standard" if env.is_atari else "deep-sea" if find_sea(env.name, {}) else "classic"
+    named = {"agent": DEFAULT_AGENT, "preset": usual_preset, **_named(given)}
     agent = _agent(named["agent"], given)
     preset = read_preset(named["preset"], named["agent"])
     config = validate(Config, merge(agent.defaults, preset, named, {"env": env.name}))

@@ -6,6 +6,8 @@ from statistics import fmean
 from typing import Any
 
 from bayes_ucbdqn.deep.actor import epsilon_at
+from bayes_ucbdqn.envs.deep_sea import find_sea
+from bayes_ucbdqn.envs.deep_sea_score import Tally
 from bayes_ucbdqn.envs.games import human_normalized
 from bayes_ucbdqn.envs.source import EnvSource
 from bayes_ucbdqn.errors import InputError, RunError
@@ -47,7 +49,9 @@ class Run:
         self._display = display
         self._checkpoints = Checkpoints(folder, record.checkpoints)
         self._logged_at = self._evaluated_at = 0  # frames
-        self._unlogged: list[Any] = []  # the episodes since the last row of metrics
+        self._unlogged: list[Any] = []  # the scores and lengths since the last row of metrics
+        sea = find_sea(self._config.env, self._config.env_kwargs)
+        self._tally = sea and Tally(sea)
 
     def restore(self) -> None:
         """Goes back to the newest intact checkpoint, or starts if there never was one. Writes nothing."""
@@ -66,7 +70,10 @@ class Run:
         except (RuntimeError, ValueError) as error:  # the checksums held, so it is the code that differs
             reason = " ".join(str(error).split())[:200]
             raise InputError(f"the checkpoint does not fit this agent or torso: {reason}") from error
-        if not rings and trainer.frames < self._config.frames:
+        self.logs.load_state_dict(state["logs"], warn)
+        if self._tally:
+            self._tally.extend(row["success"] == "1" for row in self.logs.episodes.rows())
+        if not rings and not self._is_finished():
             raise RunError("the final checkpoint is lost, and without the replay no earlier one can go on")
         self._display.say(f"Resuming from {trainer.frames:,} frames")
         self._logged_at, self._evaluated_at, self._unlogged = state["schedule"]
@@ -74,7 +81,6 @@ class Run:
         if not trainer.restore_envs(state["trainer"], check_stop):
             warn("the env is not deterministic given its seed: new episodes begin, and the run is inexact")
             self._record.exact = False
-        self.logs.load_state_dict(state["logs"], warn)
 
     def train(self) -> None:
         """Trains to the end and saves, or saves and raises `Stopped`."""
@@ -90,11 +96,20 @@ class Run:
             self._save()
             raise
         self._save()
+        if self._tally:
+            self._display.say(str(self._tally))
+
+    def _is_decided(self) -> bool:
+        return self._tally is not None and self._tally.is_decided
+
+    def _is_finished(self) -> bool:
+        config = self._config
+        return self._trainer.frames >= config.frames or (config.stop_when_solved and self._is_decided())
 
     def _attend_to_schedule(self) -> bool:
         """Does what is due before the next step. Returns whether there is a next step."""
         config, frames = self._config, self._trainer.frames
-        finished = frames >= config.frames
+        finished = self._is_finished()
 
         def due(last: int, period: int) -> bool:
             return frames > last if finished else period > 0 and frames // period > last // period
@@ -113,8 +128,12 @@ class Run:
     def _step(self) -> None:
         for episode in self._trainer.step():
             row = {"return": episode.score, "length": episode.length, "truncated": int(episode.truncated)}
+            if episode.success is not None:
+                row["success"] = int(episode.success)
+                if self._tally:
+                    self._tally.extend([episode.success])
             self.logs.episodes.add(self._trainer.frames, row)
-            self._unlogged.append(episode)
+            self._unlogged.append((episode.score, episode.length))
             self._display.add_score(episode.score)
         self._display.show(self._trainer.frames)
 
@@ -127,7 +146,7 @@ class Run:
         row["frames_per_second"] = round((frames - frames_then) / (now - then), 1)
         row["epsilon"] = epsilon_at(frames, self._config)
         if self._unlogged:
-            row["return"], row["length"], _ = map(fmean, zip(*self._unlogged, strict=True))
+            row["return"], row["length"] = map(fmean, zip(*self._unlogged, strict=True))
             row["human_normalized"] = human_normalized(self._env.name, row["return"])
         self.logs.metrics.add(frames, row)
         self._logged_at, self._unlogged, self._rate_mark = frames, [], (now, frames)
@@ -156,7 +175,7 @@ class Run:
     def _save(self) -> None:
         trainer, record = self._trainer, self._record
         self._require_finite_weights()
-        record.logs = self.logs.checksums()
+        record.logs, record.decided = self.logs.checksums(), self._is_decided()
         state = {
             "record": record.model_dump(),
             "trainer": trainer.state_dict(),

@@ -36,7 +36,7 @@ class Trainer:
         )
         self.replay = Replay(resources.replay, resources.replay_device)
         self.recorder = Recorder(
-            self.replay, plan.agent, config, stream(seed, "recorder"), envs=count, actions=interface.actions
+            self.replay, interface, plan.agent, config, stream(seed, "recorder"), envs=count
         )
         self.learner = Learner(self.network, plan.agent, config)
         self.updates = Updates(

@@ -85,8 +85,8 @@ def describe_states(statuses: Iterable[Status]) -> str:
 
 
 def _is_done(record: Record, member: Member | None) -> bool:
-    reached = max(record.frames, record.config["frames"])
-    return record.status == "finished" and (member is None or reached >= member.frames)
+    asked = record.config | ({"frames": member.frames} if member else {})
+    return record.status == "finished" and record.has_reached_the_end(asked)
 
 
 def _is_locked(folder: RunFolder) -> bool:

@@ -3,6 +3,7 @@
 from functools import cache
 from importlib.resources import files
 
+from bayes_ucbdqn.envs.deep_sea_score import SCORED_SIZES
 from bayes_ucbdqn.envs.games import baselines
 
 _ATARI_100K = """
@@ -24,5 +25,6 @@ def suites() -> dict[str, list[str]]:
         "atari57": list(baselines()),
         "atari100k": _ATARI_100K.split(),
         "atari5": list(atari5_weights()),
-        "deep-sea": [f"deep-sea-{size}" for size in range(10, 51, 2)],  # bsuite's 21 sizes
+        "deep-sea": [f"deep-sea-{size}" for size in SCORED_SIZES],
+        "deep-sea-stochastic": [f"deep-sea-stochastic-{size}" for size in SCORED_SIZES],
     }

@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 from contextlib import closing
 
-from bayes_ucbdqn.errors import RunError
+from bayes_ucbdqn.errors import InputError, RunError
 from bayes_ucbdqn.runs.folder import RunFolder, holding
 from bayes_ucbdqn.runs.signals import Stopped, StopSignals
 from bayes_ucbdqn.studies.engines import Engine
@@ -72,8 +72,10 @@ def _is_complete(job: Job) -> bool:
     """Done, with nothing left for a worker to restore or to remove."""
     folder = RunFolder(job.path)
     replay_to_drop = not job.settings["keep_replay"] and folder.replay.exists()
-    done = status_of(job.run).state == "done"
-    return done and not replay_to_drop and folder.has_its_results(folder.read_record())
+    try:
+        return not replay_to_drop and folder.is_complete(folder.read_record(), job.settings)
+    except (InputError, OSError):
+        return False
 
 
 def _say(message: str) -> None:

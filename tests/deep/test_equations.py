@@ -66,9 +66,9 @@ def test_epsilon_decays_after_the_warm_up():
 
 
 def test_diagnostics():
-    diagnostics = Diagnostics(AgentSettings(kappa=1, pseudo_value=5))
-    diagnostics.add(tensor(1.0), tensor([[0.0, 2], [6, 8]]), tensor([[1.0], [1]]))
-    diagnostics.add(tensor(3.0), tensor([[0.0, 0], [8, 8]]), tensor([[0.0], [0]]))
+    diagnostics = Diagnostics(AgentSettings(kappa=1))
+    diagnostics.add(tensor(1.0), tensor([[0.0, 2], [6, 8]]), tensor([[1.0], [1]]), tensor([[5.0], [5]]))
+    diagnostics.add(tensor(3.0), tensor([[0.0, 0], [8, 8]]), tensor([[0.0], [0]]), tensor([[0.0], [0]]))
     assert diagnostics.summary() == {
         "loss": 2,
         "q_mean": 4,

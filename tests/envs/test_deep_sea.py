@@ -1,12 +1,14 @@
 import subprocess
 import sys
 
+import gymnasium
 import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
 
-from bayes_ucbdqn import InputError
-from bayes_ucbdqn.envs.deep_sea import DeepSea
+from bayes_ucbdqn import InputError, make_env
+from bayes_ucbdqn.envs.deep_sea import DeepSea, Sea, find_sea
+from bayes_ucbdqn.envs.deep_sea_score import Tally
 
 
 def dive(env, moves):
@@ -22,7 +24,7 @@ def dive(env, moves):
         columns.append(column)
         rewards.append(reward)
     assert not observation.any()
-    return columns, rewards, info["bad_episode"]
+    return columns, rewards, not info["is_success"]
 
 
 @pytest.mark.parametrize(
@@ -73,3 +75,30 @@ def test_sizes_out_of_range_are_refused(size):
 def test_it_imports_neither_torch_nor_numba():
     code = "import sys, bayes_ucbdqn.envs.deep_sea; sys.exit(bool({'torch', 'numba'} & set(sys.modules)))"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("stochastic", [False, True])
+def test_names_and_ids_make_the_same_env(stochastic):
+    env_id = f"bayes_ucbdqn/DeepSea{'Stochastic' * stochastic}-v0"
+    sea = Sea(12, stochastic)
+    assert find_sea(env_id, {"size": 12}) == find_sea(sea.name, {}) == sea
+    for env in (gymnasium.make(env_id, size=12), make_env(sea.name)):
+        assert (env.unwrapped.rules.size, env.unwrapped.rules.stochastic) == sea
+
+
+@pytest.mark.parametrize(
+    ("sea", "bad", "solved_at", "decided_at"),
+    [
+        (Sea(20, False), 90, 101, 101),  # 90 of 100 is not under 90%
+        (Sea(20, False), 8999, 9999, 9999),
+        (Sea(20, False), 9000, None, 9000),
+        (Sea(10, False), 1010, 1123, 1123),
+        (Sea(10, False), 1011, None, 1011),  # it would take until episode 2^10 + 100
+        (Sea(20, True), 0, 100, 100),
+        (Sea(20, True), 160, 201, 201),
+    ],
+)
+def test_the_rule_for_solving(sea, bad, solved_at, decided_at):
+    tally = Tally(sea)
+    tally.extend([False] * bad + [True] * 10_000)
+    assert (tally.solved_at, tally.episodes) == (solved_at, decided_at)

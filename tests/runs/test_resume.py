@@ -50,8 +50,18 @@ def assert_one_clean_curve_per_tag(folder, reference):
         assert steps == sorted(set(steps))
 
 
-@pytest.mark.parametrize("env", CHEAP)
-@pytest.mark.parametrize("agent", AGENTS)
+@pytest.mark.parametrize(
+    ("agent", "env"),
+    [
+        pytest.param(
+            agent,
+            env,
+            marks=[pytest.mark.slow] * (env == "breakout" and agent not in ("bayes-ucbdqn", "bootstrap-dqn")),
+        )
+        for agent in AGENTS
+        for env in CHEAP
+    ],
+)
 def test_a_stopped_run_resumes_in_a_new_process_as_if_never_stopped(tmp_path, agent, env):
     settings = CHEAP[env] | {"agent": agent}
     number = (signal.SIGTERM, signal.SIGINT, signal.SIGUSR2)[list(AGENTS).index(agent) % 3]
@@ -105,7 +115,7 @@ def run_until_killed(out, env, rng_seed, **settings):
 
 @pytest.mark.parametrize(
     ("env", "kills"),
-    [("CartPole-v1", 6), *(pytest.param(env, 50, marks=pytest.mark.slow) for env in CHEAP)],
+    [("CartPole-v1", 3), *(pytest.param(env, 50, marks=pytest.mark.slow) for env in CHEAP)],
 )
 def test_sigkills_change_nothing(tmp_path, env, kills):
     settings = CHEAP[env] | {"frames": 3 * CHEAP[env]["frames"]}

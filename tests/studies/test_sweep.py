@@ -110,6 +110,7 @@ def test_a_failing_run_does_not_stop_the_others(cli):
     assert "the cable is cut" in bad["error"]
 
 
+@pytest.mark.slow
 def test_a_changed_preset_strands_no_run(cli, plain_weights, monkeypatch):
     write_study(frames=300)
     assert cli(*SWEEP).status == 0

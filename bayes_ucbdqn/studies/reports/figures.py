@@ -1,4 +1,4 @@
-"""The figures of a report: the median against frames, each game's curves, and performance profiles."""
+"""The figures of a report: the median against frames, each game's curves, profiles, and Deep Sea."""
 
 import math
 import textwrap
@@ -12,8 +12,10 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 from matplotlib.transforms import Bbox
 
+from bayes_ucbdqn.envs.deep_sea_score import MOST_EPISODES
 from bayes_ucbdqn.envs.games import baselines
 from bayes_ucbdqn.studies.reports.comparison import Comparison
+from bayes_ucbdqn.studies.reports.deep_sea import Scaling, median_episodes
 from bayes_ucbdqn.studies.reports.entry import Curve
 
 STYLE: dict[Any, Any] = {
@@ -52,6 +54,28 @@ class Figures:
             "curves": self._curves(comparison),
         }
         return {name: figure for name, figure in figures.items() if figure}
+
+    def of_deep_sea(self, scaling: Scaling) -> dict[str, Figure]:
+        agents = {name: sizes for name, sizes in scaling.agents.items() if sizes}
+        if not agents:
+            return {}
+        curves = {
+            name: Curve(np.array(list(sizes)), np.array(list(map(median_episodes, sizes.values()))), None)
+            for name, sizes in agents.items()
+        }
+        figure, axes = self._single(curves, f"{scaling.title}\nthe median, and each seed; × is unsolved")
+        for name, sizes in agents.items():
+            for solved, marker in ((True, "."), (False, "x")):
+                points = [
+                    (d.size, d.episodes) for dives in sizes.values() for d in dives if d.solved == solved
+                ]
+                axes.plot(
+                    *np.reshape(points, (-1, 2)).T, marker, color=self._styles[name]["color"], alpha=0.5
+                )
+        axes.set(xlabel="size N", ylabel="episodes to solve", yscale="log")
+        axes.set_ylim(top=1.3 * MOST_EPISODES)
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        return {"scaling": figure}
 
     def _median(self, comparison: Comparison) -> Figure | None:
         games = comparison.shared_games

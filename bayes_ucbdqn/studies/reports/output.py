@@ -4,20 +4,22 @@ import base64
 import io
 import json
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from html import escape
 from importlib.resources import files
 from pathlib import Path
 from string import Template
+from typing import NamedTuple
 
 import matplotlib
+from matplotlib.figure import Figure
 
 from bayes_ucbdqn.errors import InputError, RunError
 from bayes_ucbdqn.runs.files import write_atomically
 from bayes_ucbdqn.studies.names import folder_name
 from bayes_ucbdqn.studies.reports.caveats import caveats
-from bayes_ucbdqn.studies.reports.comparison import Comparison
 from bayes_ucbdqn.studies.reports.figures import STYLE, Figures, extent
 from bayes_ucbdqn.studies.reports.report import Report
 from bayes_ucbdqn.studies.reports.report_tables import all_scores, tables_of
@@ -33,16 +35,37 @@ _FIGURE_TEXTS = {
     "median": "The median human-normalised score against frames",
     "profile": "Performance profiles",
     "curves": "The mean return on each env against frames",
+    "scaling": "Episodes to solve Deep Sea against its size",
 }
+_LONG_TABLES = ("games", "runs")  # not printed, and below the figures on the page
+
+
+class _Section(NamedTuple):
+    title: str
+    folder: str
+    notes: Sequence[str]
+    legend: str  # for a table that is read apart from the report
+    tables: dict[str, Table]
+    draw: Callable[[Figures], dict[str, Figure]]
+
+
+def _sections(report: Report) -> Iterator[_Section]:
+    for each in report.comparisons:
+        folder, draw = f"{each.kind}-{each.protocol}", partial(Figures.of, comparison=each)
+        yield _Section(each.title, folder, caveats(each), report.legend, tables_of(each), draw)
+    for scaling in report.scalings:
+        folder, draw = f"deep-sea-{scaling.version}", partial(Figures.of_deep_sea, scaling=scaling)
+        yield _Section(scaling.title, folder, scaling.notes, scaling.notes[0], scaling.tables, draw)
 
 
 def report_text(report: Report) -> str:
-    """All but the table of games."""
     parts = []
-    for comparison in report.comparisons:
-        parts.append(f"{comparison.title}\n{'=' * len(comparison.title)}")
-        parts += [f"{t.title}\n{as_text(t)}" for name, t in tables_of(comparison).items() if name != "games"]
-        parts.append(_bullets(caveats(comparison)))
+    for section in _sections(report):
+        parts.append(f"{section.title}\n{'=' * len(section.title)}")
+        parts += [
+            f"{t.title}\n{as_text(t)}" for name, t in section.tables.items() if name not in _LONG_TABLES
+        ]
+        parts.append(_bullets(section.notes))
     parts += [textwrap.fill(report.legend, _TEXT_WIDTH), _bullets(report.notes)]
     return "\n\n".join(filter(None, parts))
 
@@ -82,27 +105,28 @@ def _earlier_files(out: Path) -> set[Path]:
 
 
 def _contents(report: Report) -> dict[str, bytes]:
-    contents = {"scores.csv": as_csv(all_scores(report.comparisons)).encode()}
-    figures = Figures(list(dict.fromkeys(e.name for each in report.comparisons for e in each.entries)))
+    contents = {"scores.csv": as_csv(all_scores(report.comparisons)).encode()} if report.comparisons else {}
+    agents = [entry.name for each in report.comparisons for entry in each.entries]
+    agents += [name for each in report.scalings for name in each.agents]
+    figures = Figures(list(dict.fromkeys(agents)))
     body = [f"<p>{escape(report.legend)}</p>", _html_notes(report.notes)]
-    for comparison in report.comparisons:
-        folder = folder_name(f"{comparison.kind}-{comparison.protocol}")
-        tables, images = tables_of(comparison), _images(figures, comparison)
-        for name, table in tables.items():
-            titled = Table(table.columns, table.rows, f"{comparison.title}. {table.title}. {report.legend}")
+    for section in _sections(report):
+        folder, images = folder_name(section.folder), _images(figures, section)
+        for name, table in section.tables.items():
+            titled = Table(table.columns, table.rows, f"{section.title}. {table.title}. {section.legend}")
             for suffix, render in _TABLE_FORMATS.items():
                 contents[f"{folder}/{name}.{suffix}"] = render(titled).encode()
         contents |= {f"{folder}/{name}": data for name, data in images.items()}
-        body += _html_section(comparison, tables, images)
+        body += _html_section(section, images)
     template = Template(files(__package__).joinpath("page.html").read_text("utf-8"))
     title = "Report on " + ", ".join(path.resolve().name for path in report.paths)
     return contents | {PAGE: template.substitute(title=escape(title), body="\n".join(body)).encode()}
 
 
-def _images(figures: Figures, comparison: Comparison) -> dict[str, bytes]:
+def _images(figures: Figures, section: _Section) -> dict[str, bytes]:
     images = {}
     with matplotlib.rc_context(STYLE):
-        for name, figure in figures.of(comparison).items():
+        for name, figure in section.draw(figures).items():
             box = extent(figure)
             for suffix, metadata in {"png": None, "pdf": {"CreationDate": None}}.items():
                 image = io.BytesIO()
@@ -111,16 +135,18 @@ def _images(figures: Figures, comparison: Comparison) -> dict[str, bytes]:
     return images
 
 
-def _html_section(comparison: Comparison, tables: dict[str, Table], images: dict[str, bytes]) -> list[str]:
-    shown = {name: f"<h3>{escape(table.title)}</h3>\n{as_html(table)}" for name, table in tables.items()}
-    games = shown.pop("games", "")  # the long one goes below the figures
+def _html_section(section: _Section, images: dict[str, bytes]) -> list[str]:
+    shown = {
+        name: f"<h3>{escape(table.title)}</h3>\n{as_html(table)}" for name, table in section.tables.items()
+    }
+    long = [shown.pop(name, "") for name in _LONG_TABLES]
     pictures = [
         f'<img alt="{text}" src="data:image/png;base64,{base64.b64encode(png).decode()}">'
         for name, text in _FIGURE_TEXTS.items()
         if (png := images.get(f"{name}.png"))
     ]
-    heading = f"<h2>{escape(comparison.title)}</h2>"
-    return [heading, _html_notes(caveats(comparison)), *shown.values(), *pictures, games]
+    heading = f"<h2>{escape(section.title)}</h2>"
+    return [heading, _html_notes(section.notes), *shown.values(), *pictures, *long]
 
 
 def _html_notes(notes: Sequence[str]) -> str:

@@ -12,6 +12,7 @@ from bayes_ucbdqn.studies.names import counted, listed
 from bayes_ucbdqn.studies.reports import statistics
 from bayes_ucbdqn.studies.reports.caveats import caveats
 from bayes_ucbdqn.studies.reports.comparison import Comparison, make_comparisons
+from bayes_ucbdqn.studies.reports.deep_sea import Dive, Scaling, make_scalings
 from bayes_ucbdqn.studies.reports.entry import Entry
 from bayes_ucbdqn.studies.reports.run_folders import read_run_folders
 from bayes_ucbdqn.studies.reports.score_files import read_score_file
@@ -30,10 +31,13 @@ class Report:
     paths: Sequence[Path]
     method: Method
     comparisons: list[Comparison]
+    scalings: list[Scaling]
     notes: list[str]  # on the inputs; each comparison has its own caveats
 
     @property
     def legend(self) -> str:
+        if not self.comparisons:
+            return ""
         normalised = f"Human-normalised scores are 0 for random play and 1 for a human, by {BASELINES}. "
         return normalised * any(comparison.atari_entries for comparison in self.comparisons) + (
             f"Brackets and bands are {statistics.LEVEL:.0%} intervals from {self.method.title()}'s bootstrap "
@@ -46,6 +50,7 @@ class Report:
             "bootstrap": {"method": self.method, "level": statistics.LEVEL, "draws": statistics.DRAWS},
             "agents": self._headlines(),
             "comparisons": [_comparison_dict(comparison) for comparison in self.comparisons],
+            "deep_sea": [scaling.to_dict() for scaling in self.scalings],
             "notes": self.notes,
         }
 
@@ -70,25 +75,29 @@ def make_report(
     if method not in _METHODS:
         raise unknown_name("bootstrap", method, _METHODS)
     notes: list[str] = []
-    runs = _read(paths, notes)
-    if not runs:
+    found = _read(paths, notes)
+    if not found:
         raise InputError(f"there are no scores yet. {' '.join(notes)}")
     if agents:
-        known = {run.agent for run in runs}
+        known = {run.agent for run in found}
         if absent := [name for name in agents if name not in known]:
             raise unknown_name("agent", absent[0], sorted(known))
-        runs = sorted((run for run in runs if run.agent in agents), key=lambda run: agents.index(run.agent))
-    _require_one_of_each(runs)
-    if frames is not None:
+        found = sorted((run for run in found if run.agent in agents), key=lambda run: agents.index(run.agent))
+    _require_one_of_each(found)
+    runs = [run for run in found if isinstance(run, RunScores)]
+    scalings = make_scalings([run for run in found if isinstance(run, Dive)])
+    if frames is not None and scalings:
+        notes.append("Deep Sea is judged by episodes, so --frames does not apply to it.")
+    if frames is not None and runs:
         runs = _reaching(runs, frames, notes)
     if (count := len({(run.kind, run.protocol) for run in runs})) > _MOST_COMPARISONS:
         raise InputError(f"a report holds {_MOST_COMPARISONS} pairs of protocol and kind, not {count:,}")
     if (count := len({run.env for run in runs})) > _MOST_ENVS:
         raise InputError(f"a report holds at most {_MOST_ENVS} envs, not {count:,}")
-    return Report(paths, _METHODS[method], make_comparisons(runs, frames, _METHODS[method]), notes)
+    return Report(paths, _METHODS[method], make_comparisons(runs, frames, _METHODS[method]), scalings, notes)
 
 
-def _read(paths: Sequence[Path], notes: list[str]) -> list[RunScores]:
+def _read(paths: Sequence[Path], notes: list[str]) -> list[RunScores | Dive]:
     """A run or a file that is named twice is read once."""
     folders: dict[Path, Found] = {}
     files: dict[Path, Path] = {}
@@ -98,13 +107,13 @@ def _read(paths: Sequence[Path], notes: list[str]) -> list[RunScores]:
         else:
             files[path.resolve()] = path
     from_files = [run for path in files.values() for run in read_score_file(path, notes)]
-    return read_run_folders(list(folders.values()), notes) + from_files
+    return [*read_run_folders(list(folders.values()), notes), *from_files]
 
 
-def _require_one_of_each(runs: Sequence[RunScores]) -> None:
-    seen: dict[tuple[str, ...], RunScores] = {}
+def _require_one_of_each(runs: Sequence[RunScores | Dive]) -> None:
+    seen: dict[tuple, RunScores | Dive] = {}
     for run in runs:
-        first = seen.setdefault((run.agent, run.env, run.seed, run.protocol, run.kind), run)
+        first = seen.setdefault(run.identity, run)
         if first is not run:
             raise InputError(f"{run} comes twice, in {first.origin} and in {run.origin}. Leave one out")
 

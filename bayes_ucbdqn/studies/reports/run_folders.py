@@ -11,11 +11,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayes_ucbdqn.envs.deep_sea import Sea, find_sea
+from bayes_ucbdqn.envs.deep_sea_score import Tally
 from bayes_ucbdqn.envs.games import find_game
 from bayes_ucbdqn.errors import InputError
 from bayes_ucbdqn.machine import usable_cores
 from bayes_ucbdqn.runs.folder import FREE_SETTINGS, RunFolder
 from bayes_ucbdqn.studies.names import counted, listed, setting_text
+from bayes_ucbdqn.studies.reports.deep_sea import Dive
 from bayes_ucbdqn.studies.reports.scores import RunScores
 from bayes_ucbdqn.studies.roster import Found
 from bayes_ucbdqn.studies.status import status_of
@@ -36,13 +39,14 @@ class _Run:
     config: dict[str, Any]
     finished: bool
     saved_frames: int
+    sea: Sea | None
 
     @property
     def is_atari(self) -> bool:
         return find_game(self.config["env"]) is not None
 
 
-def read_run_folders(found: Sequence[Found], notes: list[str]) -> list[RunScores]:
+def read_run_folders(found: Sequence[Found], notes: list[str]) -> list[RunScores | Dive]:
     runs, unscored, troubled = [], [], []
     for each in found:
         status, folder = status_of(each), RunFolder(each.path)
@@ -54,7 +58,11 @@ def read_run_folders(found: Sequence[Found], notes: list[str]) -> list[RunScores
             unscored.append(str(each.path))
             continue
         label = status.agent or record.config["agent"]
-        runs.append(_Run(folder, label, record.config, status.state == "done", record.frames))
+        config = record.config
+        if sea := find_sea(config["env"], config["env_kwargs"]):  # it has several spellings
+            others = {key: value for key, value in config["env_kwargs"].items() if key not in Sea._fields}
+            config = config | {"env": sea.name, "env_kwargs": others}
+        runs.append(_Run(folder, label, config, status.state == "done", record.frames, sea))
     scores = []
     with ThreadPoolExecutor(usable_cores()) as pool:  # pandas parses without the GIL
         labelled = zip(runs, _distinct_labels(runs), strict=True)
@@ -66,7 +74,7 @@ def read_run_folders(found: Sequence[Found], notes: list[str]) -> list[RunScores
             own = []
             if run.finished or not isinstance(error, FileNotFoundError):
                 troubled.append(f"{run.folder.path} (its CSV files cannot be read: {error})")
-        if not any(each.kind == "evaluation" for each in own):
+        if not any(isinstance(each, Dive) or each.kind == "evaluation" for each in own):
             unscored.append(str(run.folder.path))
         scores += own
     if unscored:
@@ -101,7 +109,7 @@ def _protocol(run: _Run) -> str:
 def _distinct_labels(runs: Sequence[_Run]) -> list[str]:
     """Runs with one label and different settings are not seeds of one agent, so the label says which."""
     labels = [run.label for run in runs]
-    tasks = [(_protocol(run), run.is_atari or run.config["env"]) for run in runs]
+    tasks = [(_protocol(run), run.is_atari or (run.sea and "Deep Sea") or run.config["env"]) for run in runs]
     settings = sorted({key for run in runs for key in run.config} - _INCIDENTAL_SETTINGS)
     for keys in (["agent", "preset"], settings):  # another preset explains most other differences
         groups = defaultdict(list)
@@ -117,16 +125,26 @@ def _distinct_labels(runs: Sequence[_Run]) -> list[str]:
     return labels
 
 
-def _scores(run: _Run, label: str) -> list[RunScores]:
+def _scores(run: _Run, label: str) -> list[RunScores | Dive]:
     config = run.config
+    dives = [_dive(run, run.sea, label)] if run.sea else []
+    if dives and config["stop_when_solved"]:  # such runs end at frame counts that cannot be compared
+        return [*dives]
     step = config["num_envs"] * (_FRAMES_PER_ATARI_STEP if run.is_atari else 1)
     identity = label, config["env"], str(config["seed"]), _protocol(run)
     curves = {"evaluation": _evaluations(run, step), "training": _training(run)}
-    return [
+    return dives + [
         RunScores(*identity, kind, frames, scores, str(run.folder.path), run.finished)
         for kind, (frames, scores) in curves.items()
         if len(frames)
     ]
+
+
+def _dive(run: _Run, sea: Sea, label: str) -> Dive:
+    tally = Tally(sea)
+    tally.extend(_columns(run.folder.episodes, "success")[1].astype(bool).tolist())
+    version = _protocol(run).replace("default", "stochastic" if sea.stochastic else "deterministic", 1)
+    return Dive(label, version, sea.size, run.config["seed"], tally, str(run.folder.path))
 
 
 def _evaluations(run: _Run, step: int) -> tuple[np.ndarray, np.ndarray]:

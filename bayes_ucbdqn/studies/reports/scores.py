@@ -27,6 +27,10 @@ class RunScores:
     def __str__(self) -> str:
         return f"{self.agent} on {self.env}" + f", seed {self.seed}" * bool(self.seed)
 
+    @property
+    def identity(self) -> tuple:
+        return self.agent, self.env, self.seed, self.protocol, self.kind
+
     def at(self, frames: int | None) -> float:
         """The score there, interpolated if there was no measurement. None stands for the last one."""
         if frames is None or self.frames is None:
