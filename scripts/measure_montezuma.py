@@ -19,7 +19,7 @@ from bayes_ucbdqn.settings import parse_assignments
 
 GAME = "montezuma_revenge"
 ROOM, X, Y, INVENTORY = 3, 42, 43, 65  # addresses in RAM
-KEY_BITS = 0b11110
+KEY_BITS = 0b1110  # as in Go-Explore (Ecoffet et al. 2021)
 
 
 class WatchedSimulators(AtariSimulators):
