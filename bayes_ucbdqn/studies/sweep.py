@@ -64,7 +64,10 @@ def _drive(engine: Engine, jobs: Sequence[Job], ended: int, signals: StopSignals
 
 def _summary(jobs: Sequence[Job]) -> str:
     statuses = [status_of(job.run) for job in jobs]
-    played = sum(min(status.frames, job.member.frames) for status, job in zip(statuses, jobs, strict=True))
+    played = sum(
+        job.member.frames if status.state == "done" else min(status.frames, job.member.frames)
+        for status, job in zip(statuses, jobs, strict=True)
+    )
     return f"{played / sum(job.member.frames for job in jobs):.1%} of all frames; {describe_states(statuses)}"
 
 

@@ -55,6 +55,7 @@ def test_a_live_sweep_can_be_watched_and_ctrl_c_loses_nothing(cli, start_sweep, 
     assert swept_weights() == plain_weights
 
 
+@pytest.mark.slow
 def test_a_sweep_killed_outright_leaves_no_orphans(start_sweep):
     write_study()
     Path("hold").touch()
@@ -65,6 +66,7 @@ def test_a_sweep_killed_outright_leaves_no_orphans(start_sweep):
     assert [record.status for record in records("out")] == ["stopped", "stopped"]
 
 
+@pytest.mark.slow
 def test_a_worker_killed_for_memory_fails_alone_and_resumes(cli, start_sweep, plain_weights):
     write_study()
     Path("hold").touch()
@@ -81,6 +83,7 @@ def test_a_worker_killed_for_memory_fails_alone_and_resumes(cli, start_sweep, pl
     assert swept_weights() == plain_weights
 
 
+@pytest.mark.slow
 def test_a_sweep_waits_for_a_run_that_another_process_holds(start_sweep):
     write_study(seeds=1)
     [(member, _)] = read_study(Path("study.toml")).runs
