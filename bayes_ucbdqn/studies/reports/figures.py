@@ -74,6 +74,8 @@ class Figures:
                 )
         axes.set(xlabel="size N", ylabel="episodes to solve", yscale="log")
         axes.set_ylim(top=1.3 * MOST_EPISODES)
+        axes.yaxis.set_major_formatter("{x:,.0f}")  # a log axis's own labels need mathtext
+        axes.yaxis.set_minor_formatter("")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         return {"scaling": figure}
 
