@@ -9,7 +9,7 @@ from bayes_ucbdqn.runs.signals import StopSignals
 
 _ENV = "An Atari game (pong), a Gymnasium id (CartPole-v1, module:Id), module:function or deep-sea-N."
 _AGENT = "bayes-ucbdqn (default), bootstrap-dqn, rlsvi-dqn, ucb-ensemble, double-dqn, dqn or module:name."
-_PRESET = "standard (default on Atari), paper, atari100k, quick, or classic (default elsewhere)."
+_PRESET = "standard (default on Atari), paper, atari100k, quick, deep-sea, or classic (default elsewhere)."
 _OUT = "The run folder. Default: runs/ENV/AGENT/seed-N."
 
 

@@ -92,9 +92,10 @@ class Recorder:
         return reached
 
     def _store_pseudo_records(self, frames: np.ndarray) -> None:
-        if self._settings.pseudo_targets != "none" and len(
-            records := self._prior.records(self._stacks, frames)
-        ):
+        if self._settings.pseudo_targets == "none":
+            return
+        records = self._prior.records(self._stacks, frames)
+        if len(records):
             self._store(records, self._settings.pseudo_weight)
 
     def _store(self, records: np.ndarray, weight: float = 1.0) -> None:

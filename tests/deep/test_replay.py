@@ -103,7 +103,8 @@ def test_pseudo_records_are_terminal_copy_no_frames_and_leave_real_ones_alone():
     assert (batch.rewards[pseudo] == 7).all()
     assert (batch.discounts[pseudo] == 0).all()
     assert batch.weights[pseudo].mean() == pytest.approx(1, abs=0.1)
-    executed = torch.tensor([taken.get(state.numpy().tobytes(), -1) for state in batch.states[pseudo]])
+    prior.step()  # the newest states get their pseudo-records before they are acted on
+    executed = torch.tensor([taken[state.numpy().tobytes()] for state in batch.states[pseudo]])
     assert (batch.actions[pseudo, 0] == executed).float().mean() == pytest.approx(1 / 3, abs=0.1)
     for with_prior, without in zip(batch[:5], everything(plain)[:5], strict=True):
         assert torch.equal(with_prior[~pseudo], without)
