@@ -74,6 +74,10 @@ class Interface(BaseModel, frozen=True):
     def has_images(self) -> bool:
         return any(part.kind == "image" for part in self.parts)
 
+    @property
+    def is_discrete(self) -> bool:
+        return all(part.kind == "discrete" for part in self.parts)
+
     def pack(self, observation: Any) -> np.ndarray:
         """A copy of one observation, or of a stack of k, as uint8 (k, frame_bytes)."""
         return np.concatenate([part.pack(observation) for part in self.parts], axis=1)

@@ -23,6 +23,14 @@ def unpack(stacks: Tensor, interface: Interface) -> list[Tensor]:
     return images + ([torch.cat(vectors, dim=1)] if len(vectors) > 1 else vectors)
 
 
+def one_hot_offsets(interface: Interface, frame_stack: int) -> Tensor:
+    """For observations that are all discrete: where each entry's one-hot code starts in the vector
+    that `unpack` makes. The shape is (k, entries).
+    """
+    counts = torch.tensor([count for part in interface.parts for count in part.counts])
+    return frame_stack * (counts.cumsum(0) - counts) + torch.arange(frame_stack).unsqueeze(1) * counts
+
+
 def _pixels_last(raw: Tensor, part: Part) -> Tensor:
     """(N, k, values) as (N, H, W, k·C), the layout in which convolutions are fastest."""
     frames = raw.unflatten(2, part.stored_shape)

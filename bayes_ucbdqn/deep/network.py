@@ -3,12 +3,14 @@
 import torch
 from torch import Tensor, nn
 
-from bayes_ucbdqn.deep.inputs import unpack
+from bayes_ucbdqn.deep.inputs import one_hot_offsets, unpack
+from bayes_ucbdqn.deep.lookup_linear import LookupLinear
 from bayes_ucbdqn.deep.settings import AgentSettings
 from bayes_ucbdqn.deep.torsos import Torso
 from bayes_ucbdqn.deep.wide_linear import WideLinear
 from bayes_ucbdqn.errors import InputError
 from bayes_ucbdqn.observations import Interface
+from bayes_ucbdqn.plugins import is_reference
 
 
 def _share(features: Tensor, heads: int) -> Tensor:
@@ -86,16 +88,24 @@ class QNetwork(nn.Module):
         self.interface = interface
         self.prior_scale = settings.prior_scale
         self.autocast = settings.precision == "bfloat16"
-        example = self.unpack(torch.zeros(1, frame_stack, interface.frame_bytes, dtype=torch.uint8))
+        example = unpack(torch.zeros(1, frame_stack, interface.frame_bytes, dtype=torch.uint8), interface)
         self.trained = Ensemble(example, interface.actions, settings, torso)
         self.prior = None
         if settings.prior_scale:
             self.prior = Ensemble(example, interface.actions, settings, torso).requires_grad_(False)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.eval()
+        self._offsets = None
+        lookups = [each for each in self.modules() if isinstance(each, LookupLinear)]
+        if lookups and interface.is_discrete and not is_reference(settings.torso):
+            self._offsets = one_hot_offsets(interface, frame_stack)
+            for layer in lookups:
+                layer.lay_out_by_column()
 
     def unpack(self, stacks: Tensor) -> list[Tensor]:
         """Apart from `forward`, so that the online and target networks can share its result."""
+        if self._offsets is not None and stacks.is_cpu:  # a GPU multiplies one-hot codes at no cost
+            return [(stacks.view(torch.int32) + self._offsets).flatten(1)]
         return unpack(stacks, self.interface)
 
     def forward(self, inputs: list[Tensor]) -> Tensor:

@@ -10,11 +10,13 @@ from bayes_ucbdqn.observations import Interface, Part
 
 def state_keys(frames: np.ndarray, interface: Interface, settings: AgentSettings) -> list[int]:
     """For each of the frames (E, frame_bytes), a 64-bit hash of its coarse code."""
-    columns = np.split(frames, np.cumsum([part.nbytes for part in interface.parts[:-1]], dtype=int), axis=1)
-    codes = np.hstack(
-        [_code(raw, part, settings) for raw, part in zip(columns, interface.parts, strict=True)]
-    )
-    return [int.from_bytes(blake2b(code, digest_size=8).digest(), signed=True) for code in codes]
+    codes = frames if interface.is_discrete else _codes(frames, interface.parts, settings)
+    return [int.from_bytes(blake2b(code.tobytes(), digest_size=8).digest(), signed=True) for code in codes]
+
+
+def _codes(frames: np.ndarray, parts: tuple[Part, ...], settings: AgentSettings) -> np.ndarray:
+    columns = np.split(frames, np.cumsum([part.nbytes for part in parts[:-1]], dtype=int), axis=1)
+    return np.hstack([_code(raw, part, settings) for raw, part in zip(columns, parts, strict=True)])
 
 
 def _code(raw: np.ndarray, part: Part, settings: AgentSettings) -> np.ndarray:

@@ -73,7 +73,8 @@ class Recorder:
         complete[self._turn] = self._open[self._turn]
         self._open &= ~complete
         self._store(window[complete])
-        self._prior.follow_returns(rewards, ended)
+        if settings.pseudo_scale == "returns":
+            self._prior.follow_returns(rewards, ended)
         self._store_pseudo_records(frames)
 
     def _advance(

@@ -88,9 +88,10 @@ class Replay:
         """The slots of all records, oldest first."""
         return torch.arange(self._first, self.records.written) % self.records.capacity
 
-    def sample(self, rng: np.random.Generator, count: int) -> Tensor:
-        """The slots of uniformly drawn records."""
-        drawn = rng.integers(self._first, self.records.written, count)
+    def sample(self, rng: np.random.Generator, count: int, newest: int | None = None) -> Tensor:
+        """The slots of records drawn uniformly, from all or from the `newest` so many."""
+        first = self._first if newest is None else max(self._first, self.records.written - newest)
+        drawn = rng.integers(first, self.records.written, count)
         return torch.from_numpy(drawn % self.records.capacity)
 
     def gather(self, slots: Tensor) -> Batch:

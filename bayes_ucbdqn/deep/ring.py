@@ -18,10 +18,13 @@ class Ring:
         self.capacity = self.blank = capacity
         self.written = 0
         shape = (capacity + 1, row_bytes)
-        if device.type == "cpu":  # NumPy's zeros take no memory until they are written
-            self.rows = torch.from_numpy(np.zeros(shape, np.uint8))
-        else:
+        self._row_bytes = row_bytes
+        # NumPy's zeros take no memory until they are written, and its small writes cost less than torch's.
+        self._on_host = np.zeros(shape, np.uint8) if device.type == "cpu" else None
+        if self._on_host is None:
             self.rows = torch.zeros(shape, dtype=torch.uint8, device=device)
+        else:
+            self.rows = torch.from_numpy(self._on_host)
 
     @property
     def oldest(self) -> int:
@@ -35,13 +38,17 @@ class Ring:
         return slots
 
     def write(self, start: int, rows: np.ndarray) -> None:
-        source = torch.from_numpy(rows.reshape(-1).view(np.uint8).reshape(-1, self.rows.shape[1]))
+        source = rows.reshape(-1).view(np.uint8).reshape(-1, self._row_bytes)
         for first, stop in self.spans(start, start + len(source), self.capacity):
-            self._slots(first, stop).copy_(upload(source[first - start : stop - start], self.rows.device))
+            piece, slots = source[first - start : stop - start], self._slots(first, stop)
+            if self._on_host is None:
+                self.rows[slots].copy_(upload(torch.from_numpy(piece), self.rows.device))
+            else:
+                self._on_host[slots] = piece
 
     def read(self, start: int, stop: int) -> np.ndarray:
         """One of `spans` as uint8 (rows, row_bytes); on the CPU, without a copy."""
-        return self._slots(start, stop).cpu().numpy()
+        return self.rows[self._slots(start, stop)].cpu().numpy()
 
     def spans(self, start: int, stop: int, longest: int) -> Iterator[tuple[int, int]]:
         """Cuts a range of rows into ranges that each lie in one piece in memory."""
@@ -50,6 +57,6 @@ class Ring:
             yield start, end
             start = end
 
-    def _slots(self, start: int, stop: int) -> torch.Tensor:
+    def _slots(self, start: int, stop: int) -> slice:
         first = start % self.capacity
-        return self.rows[first : first + stop - start]
+        return slice(first, first + stop - start)

@@ -66,6 +66,9 @@ class AgentSettings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False)
         "least 36 × 36, `grid` for smaller ones, else `mlp`.",
     )
     mlp_units: tuple[Width, ...] = Field(default=(128,), description="The layers of the `mlp` torso.")
+    mlp_leak: Probability = Field(
+        default=0.0, description="The slope of that torso's rectifiers below zero. Above 0, no unit can die."
+    )
     hidden_units: int = Field(
         default=512, ge=0, le=2**16, description="The layer between torso and Q-values; 0 for none."
     )
@@ -98,6 +101,10 @@ class AgentSettings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False)
     replay_steps: Count = Field(
         default=1_000_000, ge=1, le=10**9, description="Records that the replay holds, pseudo-records too."
     )
+    recent_share: Probability = Field(
+        default=0.0, description="The share of each batch that is drawn from the newest records alone."
+    )
+    recent_steps: Count = Field(default=8_000, ge=1, description="How many records count as the newest.")
     precision: Literal["float32", "tf32", "bfloat16"] = Field(
         default="float32", description="The arithmetic of the networks. `tf32` needs CUDA."
     )

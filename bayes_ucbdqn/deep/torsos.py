@@ -8,6 +8,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
+from bayes_ucbdqn.deep.lookup_linear import LookupLinear
 from bayes_ucbdqn.deep.settings import AgentSettings
 from bayes_ucbdqn.errors import unknown_name
 from bayes_ucbdqn.plugins import import_object, is_reference
@@ -64,16 +65,18 @@ def grid(shape: Shape) -> nn.Module:
     return nn.Sequential(nn.Conv2d(shape[0], 16, 3, padding=1), nn.ReLU(inplace=True))
 
 
-def mlp(shape: Shape, units: tuple[int, ...]) -> nn.Module:
+def mlp(shape: Shape, units: tuple[int, ...], leak: float = 0.0) -> nn.Module:
     modules = nn.Sequential(nn.Flatten())
-    for inputs, outputs in pairwise((math.prod(shape), *units)):
-        modules += nn.Sequential(nn.Linear(inputs, outputs), nn.ReLU(inplace=True))
+    for depth, (inputs, outputs) in enumerate(pairwise((math.prod(shape), *units))):
+        layer = nn.Linear if depth else LookupLinear
+        rectifier = nn.LeakyReLU(leak, inplace=True) if leak else nn.ReLU(inplace=True)
+        modules += nn.Sequential(layer(inputs, outputs), rectifier)
     return modules
 
 
-def auto(shape: Shape, units: tuple[int, ...]) -> nn.Module:
+def auto(shape: Shape, units: tuple[int, ...], leak: float = 0.0) -> nn.Module:
     if len(shape) == 1:
-        return mlp(shape, units)
+        return mlp(shape, units, leak)
     return nature(shape) if min(shape[1:]) >= _SMALLEST_NATURE_IMAGE else grid(shape)
 
 
@@ -82,8 +85,8 @@ def find_torso(settings: AgentSettings) -> Torso:
     if is_reference(settings.torso):
         return import_object(settings.torso)
     torsos: dict[str, Torso] = {
-        "auto": partial(auto, units=settings.mlp_units),
-        "mlp": partial(mlp, units=settings.mlp_units),
+        "auto": partial(auto, units=settings.mlp_units, leak=settings.mlp_leak),
+        "mlp": partial(mlp, units=settings.mlp_units, leak=settings.mlp_leak),
         "nature": nature,
         "small": small,
         "grid": grid,

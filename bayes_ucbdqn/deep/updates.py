@@ -49,7 +49,7 @@ class Updates:
         if settings.learning_rate_end_factor < 1:
             self._learner.optimizer.rate.fill_(learning_rate_at(frames, settings))
         while self.count < due and len(self._replay):
-            slots = self._replay.sample(self._rng, settings.batch_size)
+            slots = self._sample()
             # A replay on the host is gathered and sent while the device still runs the previous update.
             inputs = (slots,) if self._replay_is_on_device else self._replay.gather(slots)
             self.diagnostics.add(*self._update(*(upload(each, self._device) for each in inputs)))
@@ -58,6 +58,14 @@ class Updates:
             if copies_due > self.target_copies:
                 self._learner.copy_to_target()
                 self.target_copies = copies_due
+
+    def _sample(self) -> Tensor:
+        settings = self._settings
+        recent = round(settings.recent_share * settings.batch_size)
+        slots = self._replay.sample(self._rng, settings.batch_size - recent)
+        if not recent:
+            return slots
+        return torch.cat([slots, self._replay.sample(self._rng, recent, newest=settings.recent_steps)])
 
     def from_slots(self, slots: Tensor) -> tuple[Tensor, ...]:
         return self.from_batch(*self._replay.gather(slots))

@@ -81,13 +81,13 @@ class DeepSea(gymnasium.Env):
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[np.ndarray, dict[str, Any]]:
+    ) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
         self._row = self._column = 0
         self._bad_episode = False
         return self._observation(), {}
 
-    def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+    def step(self, action: int) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         move = self.rules.move(self._row, self._column, action)
         reward = move.mean_reward + (self.np_random.standard_normal() if move.noisy else 0.0)
         if not move.failure_probability or self.np_random.random() > move.failure_probability:
@@ -97,11 +97,25 @@ class DeepSea(gymnasium.Env):
         terminated = self._row == self.rules.size
         return self._observation(), reward, terminated, False, {"is_success": not self._bad_episode}
 
-    def _observation(self) -> np.ndarray:
+    def _observation(self) -> Any:
         grid = np.zeros((self.rules.size, self.rules.size), np.float32)
         if self._row < self.rules.size:
             grid[self._row, self._column] = 1
         return grid
+
+
+class NumberedDeepSea(DeepSea):
+    """Observes the number of the cell, row · N + column, and N² at the end.
+
+    A network sees the same one-hot code, but the replay stores 4 bytes for it and not 4 N².
+    """
+
+    def __init__(self, size: int, stochastic: bool = False, mapping_seed: int = DEFAULT_MAPPING_SEED) -> None:
+        super().__init__(size, stochastic, mapping_seed)
+        self.observation_space = gymnasium.spaces.Discrete(size**2 + 1)
+
+    def _observation(self) -> int:
+        return min(self._row * self.rules.size + self._column, self.rules.size**2)
 
 
 for _id, _sea in _REGISTERED.items():

@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium.wrappers import FrameStackObservation, TimeLimit
 
 from bayes_ucbdqn.envs.atari import AtariGame, AtariSimulators
-from bayes_ucbdqn.envs.deep_sea import DeepSea, find_sea
+from bayes_ucbdqn.envs.deep_sea import NumberedDeepSea, find_sea
 from bayes_ucbdqn.envs.games import find_game, playable_games
 from bayes_ucbdqn.envs.generic import GymnasiumSimulators
 from bayes_ucbdqn.envs.settings import DEFAULT_STEP_CAP, EnvSettings
@@ -77,7 +77,7 @@ def find_env(env: str | EnvFactory) -> EnvSource:
     if env not in _other_ids() and (game := find_game(env)):  # a user's own Tetris-v0 is not Atari's
         return EnvSource(game, None)
     if env not in gymnasium.registry and (sea := find_sea(env, {})):
-        return EnvSource(env, partial(DeepSea, **sea._asdict()))
+        return EnvSource(env, partial(NumberedDeepSea, **sea._asdict()))
     module_name, _, env_id = env.rpartition(":")
     module = import_user_module(module_name) if module_name else None
     if env_id in gymnasium.registry:

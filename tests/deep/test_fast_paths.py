@@ -2,8 +2,10 @@
 
 import copy
 
+import numpy as np
 import pytest
 import torch
+from gymnasium import spaces
 from torch import nn
 from torch.nn import functional
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -11,6 +13,7 @@ from torch.utils._pytree import tree_leaves
 
 from bayes_ucbdqn.deep import AGENTS, Agent, mean
 from bayes_ucbdqn.deep.actor import Actor
+from bayes_ucbdqn.deep.inputs import unpack
 from bayes_ucbdqn.deep.learner import Learner
 from bayes_ucbdqn.deep.network import QNetwork
 from bayes_ucbdqn.deep.replay import Replay, ReplayShape
@@ -18,7 +21,7 @@ from bayes_ucbdqn.deep.settings import AgentSettings
 from bayes_ucbdqn.deep.torsos import find_torso, small
 from bayes_ucbdqn.deep.updates import Updates
 from bayes_ucbdqn.deep.wide_linear import WideLinear
-from bayes_ucbdqn.observations import Interface, Part
+from bayes_ucbdqn.observations import Interface, Part, describe
 from bayes_ucbdqn.runs.seeds import stream
 from tests.support.runs import trainer_for
 
@@ -35,6 +38,20 @@ def test_the_wide_layer_is_a_linear_layer():
             for layer in (ours, plain)
         ]
         torch.testing.assert_close(*results)
+
+
+def test_looking_up_discrete_observations_is_multiplying_their_one_hot_codes():
+    space = spaces.Tuple([spaces.Discrete(5, start=2), spaces.MultiDiscrete([3, 4])], seed=0)
+    interface, settings = describe(space, spaces.Discrete(2)), AgentSettings(hidden_units=8, prior_scale=1)
+    network = QNetwork(interface, 2, settings, find_torso(settings))
+    stacks = torch.from_numpy(np.stack([interface.pack(space.sample()) for _ in range(40)])).view(20, 2, -1)
+    places, codes = network.unpack(stacks), unpack(stacks, interface)
+    assert (places[0].shape, codes[0].shape) == ((20, 6), (20, 24))
+    weights = list(network.trained.parameters())
+    results = [
+        (q := network(each), *torch.autograd.grad(q.square().sum(), weights)) for each in (places, codes)
+    ]
+    torch.testing.assert_close(*results)
 
 
 def test_the_small_torso_convolves_differences_of_frames():

@@ -122,6 +122,24 @@ def test_a_prior_network_is_frozen_and_counts_in_prediction_and_target():
         torch.testing.assert_close(network(inputs) - network.trained(inputs), 3 * before.prior(inputs))
 
 
+def test_a_leak_is_the_slope_of_the_mlp_below_zero():
+    torso = find_torso(AgentSettings(mlp_units=(1,), mlp_leak=0.25))((1,))
+    torso.load_state_dict({"1.weight": tensor([[1.0]]), "1.bias": tensor([0.0])})
+    assert torso(tensor([[-2.0], [3.0]])).flatten().tolist() == [-0.5, 3]
+
+
+def test_the_target_network_gets_the_weights_and_a_torsos_statistics():
+    def torso(shape):
+        return torch.nn.BatchNorm1d(shape[0])
+
+    trainer = trainer_for("CartPole-v1", torso=torso, target_period_frames=4)
+    for _ in range(30):
+        trainer.step()
+    copied = trainer.learner.target.state_dict()
+    torch.testing.assert_close(copied, trainer.network.state_dict(), atol=0, rtol=0)
+    assert copied["trained.torsos.0.running_mean"].any()
+
+
 def test_adam_is_pytorchs_adam():
     ours = torch.randn(3, 4, 2, 2).contiguous(memory_format=torch.channels_last)
     theirs = ours.clone().requires_grad_()

@@ -80,6 +80,17 @@ def test_a_full_ring_holds_as_many_steps_as_asked_and_samples_them_uniformly():
     assert counts == pytest.approx([2000] * 20, rel=0.1)
 
 
+def test_the_recent_share_of_a_batch_comes_from_the_newest_records_of_a_wrapped_ring():
+    trainer, _ = collect(200, batch_size=4000, recent_share=0.75, recent_steps=10)
+    batches = []
+    trainer.updates._update = lambda slots: batches.append(slots) or (None,) * 4
+    trainer.updates.catch_up(trainer.config.learning_starts_frames + trainer.config.update_period_frames)
+    (batch,), stored = batches, trainer.replay.slots()
+    assert (len(batch), set(batch.tolist())) == (4000, set(stored.tolist()))
+    expected = 0.75 + 0.25 * 10 / len(stored)
+    assert torch.isin(batch, stored[-10:]).float().mean() == pytest.approx(expected, abs=0.01)
+
+
 def test_weights_are_drawn_once_per_record_and_head():
     trainer, _ = collect(500, replay_steps=2000)
     before = everything(trainer).weights

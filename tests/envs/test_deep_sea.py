@@ -86,6 +86,17 @@ def test_names_and_ids_make_the_same_env(stochastic):
         assert (env.unwrapped.rules.size, env.unwrapped.rules.stochastic) == sea
 
 
+def test_a_named_sea_observes_the_number_of_the_cell_that_the_grid_marks():
+    envs = DeepSea(6, stochastic=True), make_env("deep-sea-stochastic-6")
+    for seed in range(10):
+        grid, number = (env.reset(seed=seed)[0] for env in envs)
+        for action in np.random.default_rng(seed).integers(2, size=6):
+            assert np.flatnonzero(grid).tolist() == [number]
+            (grid, *outcome), (number, *same) = (env.step(action) for env in envs)
+            assert outcome == same
+        assert (grid.any(), number) == (False, 36)
+
+
 @pytest.mark.parametrize(
     ("sea", "bad", "solved_at", "decided_at"),
     [
