@@ -10,9 +10,10 @@ from numpy.typing import ArrayLike
 
 from bayes_ucbdqn.errors import InputError, unknown_name
 
-__all__ = ["bayes_ucb", "bootstrap_interval", "bootstrap_means", "quantile", "quantile_rank"]
+__all__ = ["bayes_ucb", "bootstrap_interval", "bootstrap_means", "quantile"]
 
 Method = Literal["rubin", "efron"]
+METHODS: dict[str, Method] = {"rubin": "rubin", "efron": "efron"}
 
 _MAX_DRAWS = 10**8
 _WEIGHTS_AT_ONCE = 2**20
@@ -52,8 +53,8 @@ def bootstrap_means(
     values = np.append(
         _numbers(observations, "observations"), _numbers(pseudo_observations, "pseudo_observations")
     )
-    if method not in ("rubin", "efron"):
-        raise unknown_name("method", method, ("rubin", "efron"))
+    if method not in METHODS:
+        raise unknown_name("method", method, METHODS)
     if not len(values):
         raise InputError("a bootstrap needs at least one observation or pseudo-observation")
     if not (1 <= draws <= _MAX_DRAWS and draws == int(draws)):

@@ -52,5 +52,4 @@ def import_extra(module: str, *, extra: str) -> ModuleType:
     try:
         return import_module(module)
     except ModuleNotFoundError as error:
-        command = f'pip install ".[{extra}]"'
-        raise InputError(f"this needs {module}. In a clone of bayes-ucbdqn, run: {command}") from error
+        raise InputError(f'this needs {module}. Run: pip install "bayes-ucbdqn[{extra}]"') from error

@@ -2,7 +2,7 @@
 
 import re
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
 from os import PathLike
 from pathlib import Path
@@ -40,6 +40,11 @@ def merge(*layers: Mapping[str, Any]) -> dict[str, Any]:
     return merged
 
 
+def nested(path: Sequence[str], value: Any) -> dict[str, Any]:
+    """The tables that hold `value` at a dotted key."""
+    return {path[0]: nested(path[1:], value) if path[1:] else value}
+
+
 def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
     """`KEY=VALUE` flags as a dict. A dotted key is a table; a value that is not TOML is text."""
     layers = []
@@ -52,9 +57,7 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
             value = tomllib.loads(f"value = {literal}")["value"]
         except tomllib.TOMLDecodeError:
             value = text
-        for part in reversed(key.split(".")):
-            value = {part: value}
-        layers.append(value)
+        layers.append(nested(key.split("."), value))
     return merge(*layers)
 
 

@@ -9,7 +9,8 @@ import argparse
 import numpy as np
 from ale_py import ALEInterface, LoggerMode, roms
 
-from bayes_ucbdqn.envs.atari import FRAMES_PER_STEP, AtariSimulators
+from bayes_ucbdqn.envs.atari import AtariSimulators
+from bayes_ucbdqn.envs.games import FRAMES_PER_STEP
 from bayes_ucbdqn.envs.simulators import UNSEEDED
 from bayes_ucbdqn.envs.source import find_env
 from bayes_ucbdqn.runs.plan import new_plan

@@ -7,13 +7,12 @@ import numpy as np
 from ale_py.vector_env import AtariVectorEnv
 from gymnasium.spaces import Box
 
+from bayes_ucbdqn.envs.games import FRAME_CAP, FRAMES_PER_STEP
 from bayes_ucbdqn.envs.settings import EnvSettings
 from bayes_ucbdqn.envs.simulators import Step, draw_seeds
 from bayes_ucbdqn.observations import Interface, Part
 
-FRAMES_PER_STEP = 4
 _STEPS_PER_SECOND = 60 / FRAMES_PER_STEP
-_FRAME_CAP = 108_000
 _SCREEN = Part(path=(), kind="image", shape=(84, 84), dtype="uint8", scale=1 / 255)
 _ASTERIX_WRAP = 1_000_000
 
@@ -28,7 +27,7 @@ class AtariSimulators:
             "stack_num": 1,
             "repeat_action_probability": settings.sticky_actions,
             "noop_max": settings.noop_max + 1,  # ale-py's bound is exclusive
-            "max_num_frames_per_episode": settings.max_episode_frames or _FRAME_CAP,
+            "max_num_frames_per_episode": settings.max_episode_frames or FRAME_CAP,
             "reward_clipping": False,
             "use_fire_reset": False,
         }

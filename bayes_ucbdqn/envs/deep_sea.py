@@ -29,7 +29,7 @@ _REGISTERED = {"bayes_ucbdqn/DeepSea-v0": Sea(10, False), "bayes_ucbdqn/DeepSeaS
 def find_sea(env: str, env_kwargs: Mapping[str, Any]) -> Sea | None:
     """The Deep Sea that `env` names, if any: `deep-sea-N`, `deep-sea-stochastic-N` or a Gymnasium id."""
     match = re.fullmatch(r"deep-sea(-stochastic)?-(\d+)", env)
-    sea = Sea(int(match[2]), bool(match[1])) if match else _REGISTERED.get(env)
+    sea = Sea(int(match[2]), bool(match[1])) if match else _REGISTERED.get(env.removeprefix(f"{__name__}:"))
     return sea and sea._replace(**{key: env_kwargs[key] for key in Sea._fields if key in env_kwargs})
 
 

@@ -1,9 +1,17 @@
-"""Atari games: their names, and the scores that define human level."""
+"""Atari games: their names, their clock, and the scores that define human level."""
 
 import csv
 import re
 from functools import cache
 from importlib.resources import files
+from typing import TypeVar
+
+import numpy as np
+
+Score = TypeVar("Score", float, np.ndarray)
+
+FRAMES_PER_STEP = 4
+FRAME_CAP = 108_000  # half an hour of play
 
 _GYMNASIUM_ID = re.compile(r"ale/(.+?)(?:-v5)?|(.+?)(?:noframeskip|deterministic)?-v[04]|(.+)")
 _ALIASES = {"montezumasrevenge": "montezuma_revenge", "upanddown": "up_n_down"}
@@ -18,12 +26,14 @@ def baselines() -> dict[str, tuple[float, float]]:
     return {row["game"]: (float(row["random"]), float(row["human"])) for row in rows}
 
 
-def human_normalized(game: str, score: float) -> float | None:
-    """0 at random play and 1 at human level; None for an env without a baseline."""
-    if game not in baselines():
-        return None
+def normalize(game: str, score: Score) -> Score:
     random, human = baselines()[game]
     return (score - random) / (human - random)
+
+
+def human_normalized(game: str, score: float) -> float | None:
+    """0 at random play and 1 at human level; None for an env without a baseline."""
+    return normalize(game, score) if game in baselines() else None
 
 
 @cache

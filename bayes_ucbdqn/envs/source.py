@@ -76,9 +76,9 @@ def find_env(env: str | EnvFactory) -> EnvSource:
         raise InputError(f"an env is a name or a function that returns one, not {type(env).__name__}")
     if env not in _other_ids() and (game := find_game(env)):  # a user's own Tetris-v0 is not Atari's
         return EnvSource(game, None)
-    if env not in gymnasium.registry and (sea := find_sea(env, {})):
-        return EnvSource(env, partial(NumberedDeepSea, **sea._asdict()))
     module_name, _, env_id = env.rpartition(":")
+    if env_id not in gymnasium.registry and (sea := find_sea(env, {})):
+        return EnvSource(env, partial(NumberedDeepSea, **sea._asdict()))
     module = import_user_module(module_name) if module_name else None
     if env_id in gymnasium.registry:
         return EnvSource(env, partial(gymnasium.make, env_id))

@@ -10,7 +10,7 @@ from bayes_ucbdqn.deep.agents import Agent
 from bayes_ucbdqn.envs.source import EnvFactory, find_env
 from bayes_ucbdqn.runs.launch import launch
 from bayes_ucbdqn.runs.model import TrainedAgent, load_model
-from bayes_ucbdqn.runs.plan import new_plan
+from bayes_ucbdqn.runs.plan import CODE_SETTINGS, new_plan
 from bayes_ucbdqn.runs.signals import StopSignals
 from bayes_ucbdqn.settings import given_settings
 
@@ -41,7 +41,7 @@ def train(
     )
     with StopSignals() as signals:
         folder = launch(env, given, None if out is None else Path(out), signals, quiet=not progress)
-    return load(folder.path, **{key: given[key] for key in ("agent", "torso", "device") if key in given})
+    return load(folder.path, **{key: given[key] for key in (*CODE_SETTINGS, "device") if key in given})
 
 
 def load(run: StrPath, **settings: Any) -> TrainedAgent:

@@ -62,7 +62,11 @@ class Record(BaseModel):
 
     def has_reached_the_end(self, config: Mapping[str, Any]) -> bool:
         """Whether these settings ask for no training beyond the newest checkpoint."""
-        return self.frames >= config["frames"] or (self.decided and config["stop_when_solved"])
+        return is_the_end(config, self.frames, self.decided)
+
+
+def is_the_end(config: Mapping[str, Any], frames: int, decided: bool) -> bool:
+    return frames >= config["frames"] or (decided and config["stop_when_solved"])
 
 
 def require_known_format(path: Path, version: object) -> None:

@@ -18,11 +18,9 @@ from bayes_ucbdqn.runs.config import Config
 from bayes_ucbdqn.runs.evaluation import evaluation_view
 from bayes_ucbdqn.runs.files import DamagedFile, digest, write_atomically
 from bayes_ucbdqn.runs.folder import FORMAT, RunFolder, require_known_format
-from bayes_ucbdqn.runs.plan import Plan, plan_with_code
+from bayes_ucbdqn.runs.plan import CODE_SETTINGS, Plan, plan_with_code
 from bayes_ucbdqn.runs.tensor_files import from_bytes, to_bytes
 from bayes_ucbdqn.settings import merge, validate
-
-_CODE = ("agent", "torso")
 
 
 class TrainedAgent:
@@ -90,7 +88,7 @@ def load_model(run: Path, given: Mapping[str, Any]) -> tuple[TrainedAgent, Plan]
     if "preset" in given:
         raise InputError("a preset only starts a run. Change single settings, such as sticky_actions")
     content = read_model(path)
-    overrides = {key: value for key, value in given.items() if key not in _CODE}
+    overrides = {key: value for key, value in given.items() if key not in CODE_SETTINGS}
     config = validate(Config, merge(content["config"], {"device": "auto", "threads": 0}, overrides))
     plan = plan_with_code(config, given)
     with torch.random.fork_rng(devices=[]):

@@ -17,6 +17,7 @@ from bayes_ucbdqn.runs.folder import FREE_SETTINGS
 from bayes_ucbdqn.settings import merge, validate
 
 DEFAULT_AGENT = "bayes-ucbdqn"
+CODE_SETTINGS = ("agent", "torso")  # these may name the user's own code
 _PRESETS = files("bayes_ucbdqn.runs") / "presets"
 
 
@@ -65,10 +66,10 @@ def stored_plan(stored: Mapping[str, Any], given: Mapping[str, Any]) -> Plan:
 
 def plan_with_code(config: Config, given: Mapping[str, Any]) -> Plan:
     """Finds the code for a stored configuration, which by itself never causes an import."""
-    for key in ("agent", "torso"):
+    for key in CODE_SETTINGS:
         if key not in given:
             require_built_in(key, getattr(config, key), f"--set {key}=MODULE:NAME")
-    named = config.model_copy(update={k: v for k, v in _named(given).items() if k in ("agent", "torso")})
+    named = config.model_copy(update={k: v for k, v in _named(given).items() if k in CODE_SETTINGS})
     return Plan(config, _agent(named.agent, given), _torso(named, given))
 
 
@@ -87,7 +88,7 @@ def _named(given: Mapping[str, Any]) -> dict[str, Any]:
         named["agent"] = name_of(agent)
     if callable(given.get("torso")):
         named["torso"] = reference_to(given["torso"])
-    for key in named.keys() & {"agent", "torso", "preset"}:
+    for key in named.keys() & {*CODE_SETTINGS, "preset"}:
         named[key] = str(named[key])
     return named
 

@@ -14,7 +14,7 @@ _RECENT_EPISODES = 20
 _RATE_WINDOW = 60  # showings over which frames/s is measured
 
 
-def _tell(message: str) -> None:
+def tell(message: str) -> None:
     try:
         print(message, file=sys.stderr, flush=True)  # rich keeps this above the bar
     except OSError:  # a closed pipe or terminal must not cost the run, nor its exit status
@@ -22,7 +22,7 @@ def _tell(message: str) -> None:
 
 
 def warn(message: str) -> None:
-    _tell(f"warning: {message}")
+    tell(f"warning: {message}")
 
 
 class Display:
@@ -35,7 +35,7 @@ class Display:
 
     def say(self, message: str) -> None:
         if not self._quiet:
-            _tell(message)
+            tell(message)
 
     def start(self, frames: int, total: int) -> None:
         self._total = total

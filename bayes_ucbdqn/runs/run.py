@@ -13,7 +13,7 @@ from bayes_ucbdqn.envs.source import EnvSource
 from bayes_ucbdqn.errors import InputError, RunError
 from bayes_ucbdqn.runs.checkpoints import Checkpoints
 from bayes_ucbdqn.runs.evaluation import describe_score, evaluate
-from bayes_ucbdqn.runs.folder import Record, RunFolder
+from bayes_ucbdqn.runs.folder import Record, RunFolder, is_the_end
 from bayes_ucbdqn.runs.logs import Logs
 from bayes_ucbdqn.runs.model import save_model
 from bayes_ucbdqn.runs.plan import Plan
@@ -103,8 +103,7 @@ class Run:
         return self._tally is not None and self._tally.is_decided
 
     def _is_finished(self) -> bool:
-        config = self._config
-        return self._trainer.frames >= config.frames or (config.stop_when_solved and self._is_decided())
+        return is_the_end(vars(self._config), self._trainer.frames, self._is_decided())
 
     def _attend_to_schedule(self) -> bool:
         """Does what is due before the next step. Returns whether there is a next step."""

@@ -13,7 +13,7 @@ from pydantic import BaseModel, Field
 from bayes_ucbdqn.envs.games import find_game
 from bayes_ucbdqn.errors import InputError, unknown_name
 from bayes_ucbdqn.runs.config import Config
-from bayes_ucbdqn.settings import merge, read_toml, validate
+from bayes_ucbdqn.settings import merge, nested, read_toml, validate
 from bayes_ucbdqn.studies.names import folder_name, require_label, setting_text
 from bayes_ucbdqn.studies.roster import Member
 from bayes_ucbdqn.studies.suites import suites
@@ -116,7 +116,7 @@ def _variants(label: str, own: dict[str, Any], study: dict[str, Any]) -> Iterato
             label=" ".join([label, *names]),
             # Sorted, so that a grid whose lines are reordered finds its runs again.
             folder="/".join(map(folder_name, [label, *sorted(names)])),
-            settings=merge({"agent": label}, *fixed, *(_nested(*item) for item in point.items())),
+            settings=merge({"agent": label}, *fixed, *(nested(*item) for item in point.items())),
         )
 
 
@@ -142,10 +142,6 @@ def _leaves(table: Mapping[str, Any], path: tuple[str, ...] = ()) -> Iterator[tu
 
 def _holds(table: Mapping[str, Any], path: tuple[str, ...]) -> bool:
     return path in dict(_leaves(table))
-
-
-def _nested(path: tuple[str, ...], value: Any) -> dict[str, Any]:
-    return {path[0]: _nested(path[1:], value) if path[1:] else value}
 
 
 def _require_known(table: Mapping[str, Any], valid: list[str]) -> None:

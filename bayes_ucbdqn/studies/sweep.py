@@ -1,12 +1,12 @@
 """Takes a study's runs to their end: skips what is finished, and gives the rest to an engine."""
 
-import sys
 import time
 from collections.abc import Sequence
 from contextlib import closing
 
 from bayes_ucbdqn.errors import InputError, RunError
 from bayes_ucbdqn.runs.folder import RunFolder, holding
+from bayes_ucbdqn.runs.progress import tell
 from bayes_ucbdqn.runs.signals import Stopped, StopSignals
 from bayes_ucbdqn.studies.engines import Engine
 from bayes_ucbdqn.studies.job import Job
@@ -31,9 +31,9 @@ def sweep(
     engine = engine_type(pending, workers, settings) if pending else None
     with holding(out / "sweep.lock", "another sweep is running in it"):
         write_roster(out, [job.member for job in jobs])
-        _say(f"{counted(len(jobs), 'run')} in {out}: {len(jobs) - len(pending):,} already done")
+        tell(f"{counted(len(jobs), 'run')} in {out}: {len(jobs) - len(pending):,} already done")
         if held := sum(RunFolder(job.path).is_locked() for job in pending):
-            _say(f"Another process is training {held:,} of them, and this sweep will wait for it")
+            tell(f"Another process is training {held:,} of them, and this sweep will wait for it")
         if engine:
             _drive(engine, jobs, len(jobs) - len(pending), signals)
     statuses = [status_of(job.run) for job in jobs]
@@ -49,17 +49,17 @@ def _drive(engine: Engine, jobs: Sequence[Job], ended: int, signals: StopSignals
         try:
             signals.check()
         except Stopped as stop:
-            _say(f"Stopped by {stop.signal.name}. Saving every run; the same command resumes them")
+            tell(f"Stopped by {stop.signal.name}. Saving every run; the same command resumes them")
             raise
         if time.monotonic() - summarised_at >= _SECONDS_BETWEEN_SUMMARIES:
-            _say(_summary(jobs))
+            tell(_summary(jobs))
             summarised_at = time.monotonic()
 
     with closing(engine.run(attend)) as outcomes:
         for number, job in enumerate(outcomes, ended + 1):
             status = status_of(job.run)
             reason = f": {status.error}" if status.error else ""
-            _say(f"[{number}/{len(jobs)}] {status.state}: {job.member}{reason}")
+            tell(f"[{number}/{len(jobs)}] {status.state}: {job.member}{reason}")
 
 
 def _summary(jobs: Sequence[Job]) -> str:
@@ -79,7 +79,3 @@ def _is_complete(job: Job) -> bool:
         return not replay_to_drop and folder.is_complete(folder.read_record(), job.settings)
     except (InputError, OSError):
         return False
-
-
-def _say(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)

@@ -16,7 +16,7 @@ from pathlib import Path
 
 from bayes_ucbdqn.errors import InputError, RunError
 from bayes_ucbdqn.runs.folder import FolderInUse, RunFolder
-from bayes_ucbdqn.runs.signals import StopSignals
+from bayes_ucbdqn.runs.signals import STOP_SIGNALS, StopSignals
 from bayes_ucbdqn.studies.job import Job
 from bayes_ucbdqn.studies.roster import ROSTER
 from bayes_ucbdqn.studies.status import error_file, log_file
@@ -24,8 +24,7 @@ from bayes_ucbdqn.studies.status import error_file, log_file
 POLL_SECONDS = 0.1
 SAVE_SECONDS = 120  # a run that has not saved by then is stuck, and keeps its last checkpoint
 
-_STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGUSR2)
-_STOPPED = {code for number in _STOP_SIGNALS for code in (128 + number, -number)}
+_STOPPED = {code for number in STOP_SIGNALS for code in (128 + number, -number)}
 
 
 class Worker:

@@ -3,7 +3,7 @@
 Importing this package registers its worlds with Gymnasium.
 """
 
-from bayes_ucbdqn.tabular.agents import make_agent
+from bayes_ucbdqn.tabular.agents import AGENTS, make_agent
 from bayes_ucbdqn.tabular.agents.base import Agent, BonusAgent, PlanningAgent
 from bayes_ucbdqn.tabular.comparison import Comparison
 from bayes_ucbdqn.tabular.counts import Transitions
@@ -13,6 +13,7 @@ from bayes_ucbdqn.tabular.offline import pessimistic_policy
 from bayes_ucbdqn.tabular.worlds import make_world
 
 __all__ = [
+    "AGENTS",
     "MDP",
     "Agent",
     "BonusAgent",

@@ -105,7 +105,7 @@ def test_atari_scores_and_videos(cli, tmp_path):
 def test_a_missing_extra_names_its_command(cli, tmp_path, monkeypatch):
     tiny_run(tmp_path)
     monkeypatch.setitem(sys.modules, "imageio_ffmpeg", None)
-    assert 'pip install ".[video]"' in cli("evaluate", tmp_path, "--video", tmp_path / "a.mp4").err
+    assert 'pip install "bayes-ucbdqn[video]"' in cli("evaluate", tmp_path, "--video", tmp_path / "a.mp4").err
 
 
 def test_without_a_terminal_progress_is_plain_lines(capsys, monkeypatch):

@@ -82,6 +82,7 @@ def test_names_and_ids_make_the_same_env(stochastic):
     env_id = f"bayes_ucbdqn/DeepSea{'Stochastic' * stochastic}-v0"
     sea = Sea(12, stochastic)
     assert find_sea(env_id, {"size": 12}) == find_sea(sea.name, {}) == sea
+    assert find_sea(f"bayes_ucbdqn.envs.deep_sea:{env_id}", {"size": 12}) == sea
     for env in (gymnasium.make(env_id, size=12), make_env(sea.name)):
         assert (env.unwrapped.rules.size, env.unwrapped.rules.stochastic) == sea
 

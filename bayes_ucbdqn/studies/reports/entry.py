@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayes_ucbdqn.bootstrap import Method
-from bayes_ucbdqn.envs.games import baselines
+from bayes_ucbdqn.envs.games import baselines, normalize
 from bayes_ucbdqn.studies.reports import statistics
 from bayes_ucbdqn.studies.reports.scores import RunScores, common_span
 from bayes_ucbdqn.studies.reports.statistics import Sample
@@ -47,7 +47,7 @@ class Entry:
         }
         raw = {env: np.array([run.at(frames[env]) for run in own]) for env, own in self.runs.items()}
         self.raw = Sample(raw, weights)
-        self.normalized = Sample({game: _normalize(game, raw[game]) for game in self.games}, weights)
+        self.normalized = Sample({game: normalize(game, raw[game]) for game in self.games}, weights)
         self.returns = {
             env: statistics.estimate(statistics.mean(self.raw.on([env])), len(raw[env]) > 1) for env in raw
         }
@@ -96,7 +96,7 @@ class Entry:
         if (frames := self._grid(games)) is None:
             return None
         means = np.stack(
-            [_normalize(game, self._means(game, frames)).astype(np.float32) for game in games], -1
+            [normalize(game, self._means(game, frames)).astype(np.float32) for game in games], -1
         )
         means.sort()  # several times faster than np.median on so many short rows
         medians = (means[..., (len(games) - 1) // 2] + means[..., len(games) // 2]) / 2
@@ -125,11 +125,6 @@ class Entry:
 
 def _curve(x: np.ndarray, values: np.ndarray, has_interval: bool) -> Curve:
     return Curve(x, values[0], statistics.bounds(values) if has_interval else None)
-
-
-def _normalize(game: str, scores: np.ndarray) -> np.ndarray:
-    random, human = baselines()[game]
-    return (scores - random) / (human - random)
 
 
 def _seed(*names: str) -> list[int]:

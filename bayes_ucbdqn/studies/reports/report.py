@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from bayes_ucbdqn.bootstrap import Method
+from bayes_ucbdqn.bootstrap import METHODS, Method
 from bayes_ucbdqn.errors import InputError, unknown_name
 from bayes_ucbdqn.studies.names import counted, listed
 from bayes_ucbdqn.studies.reports import statistics
@@ -23,7 +23,6 @@ BASELINES = "DeepMind's human and random scores as in dqn_zoo (no-op starts, 108
 
 _MOST_COMPARISONS = 40
 _MOST_ENVS = 200
-_METHODS: dict[str, Method] = {"efron": "efron", "rubin": "rubin"}
 
 
 @dataclass(frozen=True)
@@ -72,8 +71,8 @@ class Report:
 def make_report(
     paths: Sequence[Path], *, agents: Sequence[str] = (), frames: int | None = None, method: str = "efron"
 ) -> Report:
-    if method not in _METHODS:
-        raise unknown_name("bootstrap", method, _METHODS)
+    if method not in METHODS:
+        raise unknown_name("bootstrap", method, METHODS)
     notes: list[str] = []
     found = _read(paths, notes)
     if not found:
@@ -94,7 +93,7 @@ def make_report(
         raise InputError(f"a report holds {_MOST_COMPARISONS} pairs of protocol and kind, not {count:,}")
     if (count := len({run.env for run in runs})) > _MOST_ENVS:
         raise InputError(f"a report holds at most {_MOST_ENVS} envs, not {count:,}")
-    return Report(paths, _METHODS[method], make_comparisons(runs, frames, _METHODS[method]), scalings, notes)
+    return Report(paths, METHODS[method], make_comparisons(runs, frames, METHODS[method]), scalings, notes)
 
 
 def _read(paths: Sequence[Path], notes: list[str]) -> list[RunScores | Dive]:

@@ -13,7 +13,7 @@ import pandas as pd
 
 from bayes_ucbdqn.envs.deep_sea import Sea, find_sea
 from bayes_ucbdqn.envs.deep_sea_score import Tally
-from bayes_ucbdqn.envs.games import find_game
+from bayes_ucbdqn.envs.games import FRAME_CAP, FRAMES_PER_STEP, find_game
 from bayes_ucbdqn.errors import InputError
 from bayes_ucbdqn.machine import usable_cores
 from bayes_ucbdqn.runs.folder import FREE_SETTINGS, RunFolder
@@ -25,8 +25,6 @@ from bayes_ucbdqn.studies.status import status_of
 
 _TRAINING_WINDOWS = 20
 _LONGEST_WINDOW_FRAMES = 1_000_000  # as in Dopamine's curves
-_FRAMES_PER_ATARI_STEP = 4
-_ATARI_CAP_FRAMES = 108_000
 
 # Runs that differ only in these are the same agent.
 _INCIDENTAL_SETTINGS = FREE_SETTINGS - {"eval_epsilon", "eval_policy"} | {"env", "seed"}
@@ -96,7 +94,7 @@ def _protocol(run: _Run) -> str:
         usual = {
             "sticky_actions": (0, 0.25),
             "noop_max": (0,) if config["sticky_actions"] else (30,),
-            "max_episode_frames": (0, _ATARI_CAP_FRAMES),
+            "max_episode_frames": (0, FRAME_CAP),
         }
         departures = {key: config[key] for key, values in usual.items() if config[key] not in values}
     else:
@@ -130,7 +128,7 @@ def _scores(run: _Run, label: str) -> list[RunScores | Dive]:
     dives = [_dive(run, run.sea, label)] if run.sea else []
     if dives and config["stop_when_solved"]:  # such runs end at frame counts that cannot be compared
         return [*dives]
-    step = config["num_envs"] * (_FRAMES_PER_ATARI_STEP if run.is_atari else 1)
+    step = config["num_envs"] * (FRAMES_PER_STEP if run.is_atari else 1)
     identity = label, config["env"], str(config["seed"]), _protocol(run)
     curves = {"evaluation": _evaluations(run, step), "training": _training(run)}
     return dives + [

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from bayes_ucbdqn.errors import InputError, unknown_name
-from bayes_ucbdqn.plugins import import_object
+from bayes_ucbdqn.plugins import import_object, is_reference
 from bayes_ucbdqn.tabular.agents.advantage import UCBAdvantage
 from bayes_ucbdqn.tabular.agents.base import Agent, Problem
 from bayes_ucbdqn.tabular.agents.bayes import OPSRL, BayesUCBVI, IncrementalBayesUCBVI
@@ -37,7 +37,7 @@ AGENTS: dict[str, type[Agent]] = {
 
 def find_agent(agent: str | type[Agent]) -> type[Agent]:
     """The class for a built-in name, for `module:Class`, or the class itself."""
-    if isinstance(agent, str) and ":" not in agent:
+    if isinstance(agent, str) and not is_reference(agent):
         if agent not in AGENTS:
             raise unknown_name("agent", agent, AGENTS)
         return AGENTS[agent]
