@@ -157,7 +157,7 @@ def test_the_deep_learner_converges_to_incremental_bayes_ucbvi():
 def test_pseudo_targets_alone_solve_a_deep_sea_that_the_published_agent_does_not(tmp_path):
     def solved(placement):
         out = tmp_path / placement
-        bayes_ucbdqn.train("deep-sea-16", out=out, frames=16_000, pseudo_targets=placement, prior_scale=0)
+        bayes_ucbdqn.train("deep-sea-30", out=out, frames=24_000, pseudo_targets=placement, prior_scale=0)
         return RunFolder(out).read_record().decided
 
     assert (solved("novel"), solved("none")) == (True, False)
