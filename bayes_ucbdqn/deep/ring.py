@@ -18,7 +18,6 @@ class Ring:
         self.capacity = self.blank = capacity
         self.written = 0
         shape = (capacity + 1, row_bytes)
-        self._row_bytes = row_bytes
         # NumPy's zeros take no memory until they are written, and its small writes cost less than torch's.
         self._on_host = np.zeros(shape, np.uint8) if device.type == "cpu" else None
         if self._on_host is None:
@@ -38,7 +37,7 @@ class Ring:
         return slots
 
     def write(self, start: int, rows: np.ndarray) -> None:
-        source = rows.reshape(-1).view(np.uint8).reshape(-1, self._row_bytes)
+        source = rows.reshape(-1).view(np.uint8).reshape(-1, self.rows.shape[1])
         for first, stop in self.spans(start, start + len(source), self.capacity):
             piece, slots = source[first - start : stop - start], self._slots(first, stop)
             if self._on_host is None:
