@@ -4,7 +4,7 @@ import copy
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from bayes_ucbdqn.deep.agents import Agent
 from bayes_ucbdqn.deep.equations import td_target, weighted_loss
@@ -50,11 +50,8 @@ class Learner:
         self.optimizer.step(list(map(_laid_out_like, self._parameters, gradients)))
         return loss.detach(), q.detach()
 
-    @torch.no_grad()
     def copy_to_target(self) -> None:
-        online, target = self.online.trained, self.target.trained
-        for copied, source in zip(_tensors(target), _tensors(online), strict=True):
-            copied.copy_(source)
+        self.target.trained.load_state_dict(self.online.trained.state_dict())
 
     def state_dict(self) -> dict[str, Any]:
         return {
@@ -67,10 +64,6 @@ class Learner:
         self.online.load_state_dict(state["online"])
         self.target.load_state_dict(state["target"])
         self.optimizer.load_state(state["optimizer"])
-
-
-def _tensors(module: nn.Module) -> list[Tensor]:
-    return [*module.parameters(), *module.buffers()]
 
 
 def _laid_out_like(parameter: Tensor, gradient: Tensor) -> Tensor:

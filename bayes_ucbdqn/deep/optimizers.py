@@ -7,6 +7,8 @@ from torch.optim.adam import adam
 from bayes_ucbdqn.deep.settings import AgentSettings
 
 _RMSPROP_DECAY = 0.95
+_NEGLIGIBLE = 1e-30
+FLUSH_PERIOD = 64  # steps: too few for a mean to decay from negligible to subnormal
 
 
 def learning_rate_at(frames: int, settings: AgentSettings) -> float:
@@ -30,6 +32,14 @@ class Optimizer:
 
     def step(self, gradients: list[Tensor]) -> None:
         raise NotImplementedError
+
+    def flush(self) -> None:
+        """Zeroes the means that have all but vanished, as those of a dead unit do.
+
+        They would settle among the subnormal numbers, on which an Intel CPU is ten times slower.
+        """
+        for means in self.state["mean"] + self.state["square"]:
+            means.copy_(torch.hardshrink(means, _NEGLIGIBLE))
 
     def load_state(self, state: dict[str, list[Tensor]]) -> None:
         for name, tensors in self.state.items():

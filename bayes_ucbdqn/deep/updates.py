@@ -10,7 +10,7 @@ from bayes_ucbdqn.deep.devices import upload
 from bayes_ucbdqn.deep.diagnostics import Diagnostics
 from bayes_ucbdqn.deep.graphs import CudaGraph, TensorFunction
 from bayes_ucbdqn.deep.learner import Learner
-from bayes_ucbdqn.deep.optimizers import learning_rate_at
+from bayes_ucbdqn.deep.optimizers import FLUSH_PERIOD, learning_rate_at
 from bayes_ucbdqn.deep.replay import Batch, Replay
 from bayes_ucbdqn.deep.settings import AgentSettings
 
@@ -54,6 +54,8 @@ class Updates:
             inputs = (slots,) if self._replay_is_on_device else self._replay.gather(slots)
             self.diagnostics.add(*self._update(*(upload(each, self._device) for each in inputs)))
             self.count += 1
+            if self.count % FLUSH_PERIOD == 0:
+                self._learner.optimizer.flush()
             copies_due = self.count * settings.update_period_frames // settings.target_period_frames
             if copies_due > self.target_copies:
                 self._learner.copy_to_target()

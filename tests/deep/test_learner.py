@@ -140,6 +140,24 @@ def test_the_target_network_gets_the_weights_and_a_torsos_statistics():
     assert copied["trained.torsos.0.running_mean"].any()
 
 
+def test_the_target_network_gets_a_torsos_extra_state():
+    class Shifted(torch.nn.Identity):
+        shift = tensor(0)
+
+        def get_extra_state(self):
+            return self.shift
+
+        def set_extra_state(self, state):
+            self.shift = state
+
+    settings = AgentSettings()
+    network = QNetwork(describe(spaces.Discrete(2), spaces.Discrete(2)), 1, settings, Shifted)
+    learner = Learner(network, AGENTS["dqn"], settings)
+    network.trained.torsos[0].shift = tensor(3)
+    learner.copy_to_target()
+    assert learner.target.trained.torsos[0].shift == 3
+
+
 def test_adam_is_pytorchs_adam():
     ours = torch.randn(3, 4, 2, 2).contiguous(memory_format=torch.channels_last)
     theirs = ours.clone().requires_grad_()
@@ -150,6 +168,20 @@ def test_adam_is_pytorchs_adam():
         optimizer.step([theirs.grad])
         reference.step()
     torch.testing.assert_close(ours, theirs.detach())
+
+
+def test_the_means_of_a_dead_unit_vanish_without_becoming_subnormal():
+    trainer = trainer_for("CartPole-v1", update_period_frames=1)
+    with torch.no_grad():
+        trainer.network.trained.torsos[0][1].bias[0] = -1e6
+    means = trainer.learner.optimizer.state["mean"][1]
+    means[0], seen = 1e-25, []
+    while trainer.updates.count < 400:
+        trainer.step()
+        seen.append(means[0].item())
+    assert min(filter(None, seen)) > torch.finfo(torch.float32).tiny
+    assert means[0] == 0
+    assert means.any()
 
 
 def test_the_learning_rate_decays_with_the_frames():

@@ -1,7 +1,6 @@
 """A pool of processes on this machine."""
 
 import os
-import sys
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Sequence
@@ -12,6 +11,7 @@ import torch
 from bayes_ucbdqn.deep.devices import find_device
 from bayes_ucbdqn.errors import InputError
 from bayes_ucbdqn.machine import available_memory, format_bytes, usable_cores
+from bayes_ucbdqn.runs.progress import tell
 from bayes_ucbdqn.studies.job import Job
 from bayes_ucbdqn.studies.study import EngineSettings
 from bayes_ucbdqn.studies.worker import POLL_SECONDS, Worker, note_failure, stop_all
@@ -33,7 +33,7 @@ class LocalEngine:
         self._jobs = [job.on_shared_gpu(self._slots.count(gpus[0])) for job in jobs] if gpus else jobs
 
     def run(self, attend: Callable[[], None]) -> Generator[Job, None, None]:
-        print(f"Running {len(self._slots)} at a time on this machine", file=sys.stderr)
+        tell(f"Running {len(self._slots)} at a time on this machine")
         waiting = deque(self._jobs)
         running: dict[int, Worker] = {}
         try:

@@ -4,7 +4,6 @@ import os
 import re
 import signal
 import socket
-import sys
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Sequence
@@ -14,7 +13,7 @@ import ray
 
 from bayes_ucbdqn.errors import InputError
 from bayes_ucbdqn.machine import format_bytes
-from bayes_ucbdqn.runs.progress import warn
+from bayes_ucbdqn.runs.progress import tell, warn
 from bayes_ucbdqn.studies.job import Job
 from bayes_ucbdqn.studies.status import status_of
 from bayes_ucbdqn.studies.study import EngineSettings
@@ -90,7 +89,7 @@ def _connect() -> None:
         raise InputError(f"cannot reach Ray: {str(error).splitlines()[0]}") from error
     finally:
         signal.signal(signal.SIGTERM, ours)  # Ray's own handler exits at once
-    print(f"Running on Ray, with {sum(node['Alive'] for node in ray.nodes())} node(s)", file=sys.stderr)
+    tell(f"Running on Ray, with {sum(node['Alive'] for node in ray.nodes())} node(s)")
 
 
 def _warn_if_no_node_fits(jobs: Sequence[Job], has_gpus: bool) -> None:

@@ -9,7 +9,6 @@ import re
 import shutil
 import signal
 import subprocess
-import sys
 import time
 from collections.abc import Callable, Generator, Sequence
 from contextlib import suppress
@@ -20,6 +19,7 @@ from submitit.core.utils import FailedJobError
 
 from bayes_ucbdqn.errors import InputError, RunError, unknown_name
 from bayes_ucbdqn.runs.files import digest, write_atomically
+from bayes_ucbdqn.runs.progress import tell
 from bayes_ucbdqn.runs.signals import Stopped, StopSignals
 from bayes_ucbdqn.studies.job import Job
 from bayes_ucbdqn.studies.status import status_of
@@ -76,7 +76,7 @@ class SlurmEngine:
         ids = {folder: job_id for folder, job_id in earlier.items() if job_id in queued}
         try:
             self._submit([job for job in self._jobs if job.member.folder not in ids], ids)
-            print(f"Running on Slurm as {self._name}. Its logs: {self._folder}", file=sys.stderr)
+            tell(f"Running on Slurm as {self._name}. Its logs: {self._folder}")
             yield from self._follow({ids[job.member.folder]: job for job in self._jobs}, attend)
         except (Stopped, KeyboardInterrupt):
             subprocess.run(["scancel", "--name", self._name], check=False)  # SIGTERM: each run saves
