@@ -28,7 +28,7 @@ AGENTS = {
         target=quantile,
         evaluate=quantile,
         weights=exponential,
-        defaults={"pseudo_targets": "uniform"},
+        defaults={"pseudo_targets": "novel"},
     ),
     "bootstrap-dqn": Agent(act=each_head, evaluate=vote, weights=bernoulli),
     "rlsvi-dqn": Agent(act=each_head, evaluate=vote, reward_noise=gaussian),

@@ -10,6 +10,8 @@ from bayes_ucbdqn.deep.replay import Replay
 from bayes_ucbdqn.deep.settings import AgentSettings
 from bayes_ucbdqn.observations import Interface
 
+_MOST_SEEN = 2**17  # keys; about 25 MB
+
 
 class Prior:
     """A pseudo-record is a terminal record whose reward is the target. It points to a real state's frames."""
@@ -31,6 +33,8 @@ class Prior:
         self._largest_sum = 1.0
         # Each key that has pseudo-records in the replay, oldest first, and where in its stream they end.
         self._placed: OrderedDict[int, int] = OrderedDict()
+        # Likewise each key that was seen, whether or not it found room.
+        self._seen: OrderedDict[int, int] = OrderedDict()
 
     @property
     def target(self) -> float:
@@ -63,26 +67,40 @@ class Prior:
     def _novel(self, frames: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """n₀ records for every action of a state whose key has none in the replay, as far as the cap allows.
 
-        A key is forgotten with its records. So the prior covers the same stretch of time as the data do.
+        A later visit may use only half of the room. Otherwise common states, which ask most often,
+        would take it all from the new ones.
         """
         settings, replay, placed = self._settings, self._replay, self._placed
-        while placed and next(iter(placed.values())) <= replay.records.written - len(replay):
-            placed.popitem(last=False)
+        self._forget(overwritten=replay.records.written - len(replay))
         actions = np.arange(self._interface.actions).repeat(settings.novel_count)
         envs: list[int] = []
         for env, key in enumerate(state_keys(frames, self._interface, settings)):
             added = (len(envs) + 1) * len(actions)
             room = settings.novel_max_share * min(len(replay) + added, replay.records.capacity)
+            if key in self._seen:
+                room /= 2
+            self._seen.setdefault(key, replay.records.written + added)
             if key not in placed and (len(placed) + 1) * len(actions) <= room:
                 placed[key] = replay.records.written + added
                 envs.append(env)
         return np.repeat(np.array(envs, int), len(actions)), np.tile(actions, len(envs))
 
+    def _forget(self, overwritten: int) -> None:
+        """A key is forgotten with its records, so the prior covers the same stretch of time as the data."""
+        for keys in (self._placed, self._seen):
+            while keys and next(iter(keys.values())) <= overwritten:
+                keys.popitem(last=False)
+        while len(self._seen) > _MOST_SEEN:
+            self._seen.popitem(last=False)
+
     def state_dict(self) -> dict[str, Any]:
-        placed = np.array(list(self._placed.items()), np.int64).reshape(-1, 2)
-        return {"sums": self._sums, "largest_sum": self._largest_sum, "placed": placed}
+        placed, seen = (
+            np.array(list(keys.items()), np.int64).reshape(-1, 2) for keys in (self._placed, self._seen)
+        )
+        return {"sums": self._sums, "largest_sum": self._largest_sum, "placed": placed, "seen": seen}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._sums[:] = np.asarray(state["sums"])
         self._largest_sum = state["largest_sum"]
         self._placed = OrderedDict(state["placed"].tolist())
+        self._seen = OrderedDict(state["seen"].tolist())

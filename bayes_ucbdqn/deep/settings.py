@@ -35,14 +35,14 @@ class AgentSettings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False)
         default=0.01, description="`uniform`: the chance of a pseudo-record at each step."
     )
     pseudo_value: float = Field(
-        default=10.0, description="The pseudo-target. It is optimistic only above the reachable values."
+        default=1.0, description="The pseudo-target. It is optimistic only above the reachable values."
     )
     pseudo_scale: Literal["fixed", "returns"] = Field(
-        default="fixed",
+        default="returns",
         description="`returns`: `pseudo_value` multiplies the largest discounted return so far, or 1.",
     )
     pseudo_weight: float = Field(
-        default=1.0, gt=0, description="Multiplies a pseudo-record's weights, if the agent draws any."
+        default=0.1, gt=0, description="Multiplies a pseudo-record's weights, if the agent draws any."
     )
     novel_count: int = Field(
         default=1, ge=1, le=1000, description="`novel`: n₀, the pseudo-records for each action of a state."
@@ -51,10 +51,10 @@ class AgentSettings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False)
         default=0.05, gt=0, le=1, description="`novel`: the most of the replay that pseudo-records may take."
     )
     novel_cells: int = Field(
-        default=8, ge=1, le=1024, description="`novel`: a key shrinks an image to this many cells a side."
+        default=6, ge=1, le=1024, description="`novel`: a key shrinks an image to this many cells a side."
     )
     novel_levels: int = Field(
-        default=8, ge=1, le=2**16, description="`novel`: the levels that a key tells apart between 0 and 1."
+        default=32, ge=1, le=2**16, description="`novel`: the levels that a key tells apart between 0 and 1."
     )
     prior_scale: float = Field(
         default=0.0, ge=0, description="Adds this multiple of a frozen random network to every head."

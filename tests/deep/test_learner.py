@@ -74,7 +74,9 @@ def test_a_full_batch_fit_is_the_weighted_mean_of_real_and_pseudo_targets():
         loss="squared",
         learning_rate=0.02,
         learning_starts_frames=10**6,
+        pseudo_targets="uniform",
         pseudo_probability=0.4,
+        pseudo_weight=1,
         pseudo_value=3,
     )
     for _ in range(40):

@@ -17,8 +17,6 @@ LEARNS = {
     "learning_rate": 3e-3,
     "epsilon_decay_frames": 900,
     "discount": 0.9,
-    "pseudo_probability": 0.01,
-    "pseudo_value": 1,
     "eval_period_frames": 0,
 }
 
@@ -34,6 +32,7 @@ def final_return(folder):
         {"head_layout": "separate", "loss": "squared", "optimizer": "rmsprop", "double": False},
         {"prior_scale": 1, "frame_stack": 6, "n_step": 8},  # both longer than any episode
         {"precision": "bfloat16"},
+        {"pseudo_targets": "uniform", "pseudo_weight": 1},
     ],
     ids=str,
 )

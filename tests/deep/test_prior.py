@@ -1,3 +1,4 @@
+import itertools
 from collections import Counter
 from functools import partial
 
@@ -7,13 +8,14 @@ import torch
 from gymnasium import spaces
 
 import bayes_ucbdqn
+from bayes_ucbdqn.deep import prior
 from bayes_ucbdqn.deep.novelty import state_keys
 from bayes_ucbdqn.deep.settings import AgentSettings
 from bayes_ucbdqn.observations import describe
 from bayes_ucbdqn.runs.folder import RunFolder
 from bayes_ucbdqn.tabular import Transitions, make_agent, make_world
 from bayes_ucbdqn.tabular.env import TabularEnv
-from tests.support.envs import Corridor, Scripted
+from tests.support.envs import Corridor, Cue, Scripted
 from tests.support.runs import rows, tiny_run, trainer_for, weights
 
 COLLECTS = {"pseudo_targets": "novel", "novel_max_share": 1, "learning_starts_frames": 10**9}
@@ -94,7 +96,36 @@ def test_an_env_that_never_repeats_cannot_flood_the_replay(replay_steps):
     trainer = trainer_for(Scripted, **COLLECTS | settings, n_step=1)
     shares = [stepped(trainer, 1).pseudo.mean().item() for _ in range(400)]
     assert shares[-1] > 0.08 and max(shares) <= 0.1 + 1e-6
-    assert len(trainer.recorder.state_dict()["prior"]["placed"]) <= 0.1 * replay_steps / 3
+    keys = trainer.recorder.state_dict()["prior"]
+    assert len(keys["placed"]) <= 0.1 * replay_steps / 3 < len(keys["seen"]) <= replay_steps
+
+
+def test_the_memory_of_keys_is_bounded_however_large_the_replay(monkeypatch):
+    monkeypatch.setattr(prior, "_MOST_SEEN", 20)
+    trainer = trainer_for(Scripted, **COLLECTS, novel_levels=2**16, replay_steps=5000, num_envs=1)
+    stepped(trainer, 100)
+    assert len(trainer.recorder.state_dict()["prior"]["seen"]) == 20 + 1
+
+
+def test_a_tight_cap_keeps_its_room_for_new_states():
+    """Four steps in five show one of 20 common states. The fifth shows a state that never comes again."""
+    rng, rare = np.random.default_rng(0), itertools.count(20)
+
+    def show(_):
+        return next(rare) if rng.random() < 0.2 else rng.integers(20)
+
+    env = partial(Cue, spaces.Discrete(2000), show)
+    trainer = trainer_for(env, **COLLECTS | {"novel_max_share": 0.05}, replay_steps=5000, n_step=1)
+    states = {state for state, _ in pseudo_pairs(stepped(trainer, 500))}
+    assert len(states) > 20 and sum(state < 20 for state in states) <= 3
+
+
+def test_a_state_that_found_no_room_gets_its_records_once_there_is_plenty():
+    trainer = trainer_for(Corridor, **COLLECTS | {"novel_max_share": 0.05}, replay_steps=2000)
+    assert not pseudo_pairs(stepped(trainer, 10))
+    assert pseudo_pairs(stepped(trainer, 290)) == {
+        (cell, action): 1 for cell in range(4) for action in (0, 1)
+    }
 
 
 def test_the_scaled_target_follows_the_largest_discounted_return():
@@ -105,8 +136,9 @@ def test_the_scaled_target_follows_the_largest_discounted_return():
     assert batch.rewards[batch.pseudo == 1].tolist() == [2, 2, 8.5] + [12.25] * 6
 
 
-def test_novel_placement_resumes_exactly_with_a_wrapped_ring(tmp_path):
-    settings = {"pseudo_targets": "novel", "novel_max_share": 0.3, "pseudo_scale": "returns"}
+@pytest.mark.parametrize("placement", ["novel", "uniform"])
+def test_the_prior_resumes_exactly_with_a_wrapped_ring(tmp_path, placement):
+    settings = {"pseudo_targets": placement, "pseudo_probability": 0.1}
     for frames in (232, 400):
         tiny_run(tmp_path / "a", frames=frames, **settings)
     tiny_run(tmp_path / "b", **settings)
@@ -125,8 +157,8 @@ def test_the_deep_learner_converges_to_incremental_bayes_ucbvi():
     pseudo, actions = batch.pseudo[:, 0].numpy() == 1, batch.actions[:, 0].numpy()
     batch.rewards[pseudo, 0] = torch.tensor(horizon - stages[pseudo]).float()  # the tabular pseudo-target
 
-    prior = np.zeros((horizon, states, 2, heads))
-    prior[stages[pseudo], cells[pseudo], actions[pseudo]] = batch.weights[pseudo]
+    pseudo_weights = np.zeros((horizon, states, 2, heads))
+    pseudo_weights[stages[pseudo], cells[pseudo], actions[pseudo]] = batch.weights[pseudo]
     next_cells = batch.next_states.view(torch.int32).flatten().numpy() % states
     steps = Transitions(
         *(each[~pseudo] for each in (stages, cells, actions, batch.rewards[:, 0].numpy(), next_cells))
@@ -140,7 +172,7 @@ def test_the_deep_learner_converges_to_incremental_bayes_ucbvi():
         rewards="learned",
         draws=heads,
     )
-    tabular.observe_weighted(steps, batch.weights[~pseudo].numpy(), prior[steps[:3]])
+    tabular.observe_weighted(steps, batch.weights[~pseudo].numpy(), pseudo_weights[steps[:3]])
     tabular.plan()
 
     for _ in range(horizon):  # one fit for each step of the backward induction

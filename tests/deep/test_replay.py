@@ -103,7 +103,8 @@ def test_weights_are_drawn_once_per_record_and_head():
 
 
 def test_pseudo_records_are_terminal_copy_no_frames_and_leave_real_ones_alone():
-    common = {"replay_steps": 5000, "clip_rewards": True, "pseudo_probability": 0.25, "pseudo_value": 7}
+    common = {"replay_steps": 5000, "clip_rewards": True, "pseudo_probability": 0.25}
+    common |= {"pseudo_value": 7, "pseudo_scale": "fixed", "pseudo_weight": 1}
     plain, _ = collect(600, **common)
     prior, taken = collect(600, **common, pseudo_targets="uniform")
     batch = everything(prior)

@@ -22,7 +22,7 @@ TINY = {
     "batch_size": 8,
     "n_step": 3,
     "replay_steps": 120,
-    "pseudo_probability": 0.1,
+    "novel_max_share": 0.1,
     "mask_probability": 0.5,
     "learning_starts_frames": 40,
     "update_period_frames": 4,
