@@ -56,7 +56,7 @@ def assert_one_clean_curve_per_tag(folder, reference):
         pytest.param(
             agent,
             env,
-            marks=[pytest.mark.slow] * (env == "breakout" and agent not in ("bayes-ucbdqn", "bootstrap-dqn")),
+            marks=[pytest.mark.slow] * (env == "breakout" and agent != "bayes-ucbdqn"),
         )
         for agent in AGENTS
         for env in CHEAP

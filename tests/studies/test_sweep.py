@@ -124,6 +124,7 @@ def test_a_changed_preset_strands_no_run(cli, plain_weights, monkeypatch):
     assert swept_weights() == plain_weights
 
 
+@pytest.mark.slow
 def test_a_study_edited_between_sweeps(cli, plain_weights):
     write_study(seeds=1, frames=300, kappa=0.85, noise_std=0.3)
     assert cli(*SWEEP).status == 0
