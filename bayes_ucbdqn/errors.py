@@ -15,9 +15,9 @@ class RunError(RuntimeError):
 
 
 def unknown_name(kind: str, name: str, valid: Iterable[str]) -> InputError:
-    """The error for a misspelt name, which offers the nearest valid one."""
+    """The error for a misspelt name, which offers a valid one if it is near."""
     by_lower_case = {option.lower(): option for option in valid}
-    nearest = get_close_matches(name.lower(), by_lower_case, n=1, cutoff=0)
+    nearest = get_close_matches(name.lower(), by_lower_case, n=1)
     message = f"unknown {kind} {name!r}."
     if nearest:
         message += f" Did you mean {by_lower_case[nearest[0]]!r}?"

@@ -12,6 +12,8 @@ from bayes_ucbdqn.errors import InputError, unknown_name
 
 def import_user_module(name: str) -> ModuleType:
     """Imports an installed module, or one in the working directory."""
+    if name.endswith(".py") and Path(name).is_file():
+        raise InputError(f"{name} is a file. Name its module and what is in it: {Path(name).stem}:NAME")
     # A console script, unlike `python -m`, starts without the working directory on its path.
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))

@@ -16,6 +16,22 @@ Model = TypeVar("Model", bound=BaseModel)
 
 _COUNT = re.compile(r"(-?\d[\d_]*(?:\.\d+)?(?:e\+?\d{1,2})?)([km]?)", re.IGNORECASE)
 _MULTIPLIERS = {"": 1, "k": 10**3, "m": 10**6}
+# Names from other libraries. The nearest spelling would mislead: gamma is not kappa.
+_OUR_NAMES = {
+    "gamma": "discount",
+    "lr": "learning_rate",
+    "buffer_size": "replay_steps",
+    "total_timesteps": "frames",
+    "steps": "frames",
+    "n_envs": "num_envs",
+    "train_freq": "update_period_frames",
+    "train_frequency": "update_period_frames",
+    "target_update_interval": "target_period_frames",
+    "target_network_frequency": "target_period_frames",
+    "exploration_initial_eps": "epsilon_start",
+    "exploration_final_eps": "epsilon_end",
+    "exploration_fraction": "epsilon_decay_frames",
+}
 
 
 def parse_count(value: object) -> int:
@@ -94,6 +110,8 @@ def validate(model: type[Model], values: Mapping[str, Any]) -> Model:
     """Builds `model`, or raises an `InputError` that names the first bad setting."""
     for key in values:
         if key not in model.model_fields:
+            if (ours := _OUR_NAMES.get(key.lower(), "")) in model.model_fields:
+                raise InputError(f"unknown setting {key!r}. Did you mean {ours!r}?")
             raise unknown_name("setting", key, model.model_fields)
     try:
         return model.model_validate(values)

@@ -4,6 +4,7 @@ Commands import the library inside their bodies, so that `--help` answers at onc
 """
 
 import sys
+from typing import Annotated
 
 import typer
 
@@ -28,6 +29,23 @@ app.command()(sweep)
 app.command()(status)
 app.command()(report)
 app.command()(regret)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(version("bayes-ucbdqn"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

@@ -17,6 +17,9 @@ def evaluate(
     episodes: Annotated[str | None, Option(metavar="N", help=_EPISODES)] = None,
     seed: Annotated[int | None, Option(metavar="N", help="Default: the run's seed.")] = None,
     env: Annotated[str | None, Option("--env", metavar="ENV", help=_ENV)] = None,
+    agent: Annotated[
+        str | None, Option(metavar="NAME", help="Needed if the run's agent is your own.")
+    ] = None,
     device: Device = None,
     assignments: Assignments = None,
     video: Annotated[Path | None, Option(metavar="FILE", help="Films one episode: .mp4 or .gif.")] = None,
@@ -30,7 +33,9 @@ def evaluate(
 
         settings = parse_assignments(assignments or [])
         count = settings.get("eval_episodes") if episodes is None else episodes
-        given = given_settings(None, settings, final_eval_episodes=count, seed=seed, env=env, device=device)
+        given = given_settings(
+            None, settings, final_eval_episodes=count, seed=seed, env=env, agent=agent, device=device
+        )
         result = evaluate_run(run, given, video)
     if as_json:
         print(json.dumps(result))

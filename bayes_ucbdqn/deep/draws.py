@@ -5,6 +5,8 @@ from collections.abc import Callable
 import numpy as np
 
 from bayes_ucbdqn.deep.settings import AgentSettings
+from bayes_ucbdqn.errors import RunError
+from bayes_ucbdqn.plugins import reference_to
 
 Draw = Callable[[np.random.Generator, tuple[int, int], AgentSettings], np.ndarray]
 
@@ -20,3 +22,14 @@ def bernoulli(rng: np.random.Generator, shape: tuple[int, int], settings: AgentS
 
 def gaussian(rng: np.random.Generator, shape: tuple[int, int], settings: AgentSettings) -> np.ndarray:
     return rng.normal(0, settings.noise_std, shape)
+
+
+def checked(draw: Draw, rng: np.random.Generator, records: int, settings: AgentSettings) -> np.ndarray:
+    """Any draw as (records, heads), or (records, 1) if the heads share it."""
+    shape = records, settings.heads
+    numbers = draw(rng, shape, settings)
+    if np.shape(numbers) not in (shape, (records, 1)):
+        raise RunError(
+            f"the draw {reference_to(draw)} returned {np.shape(numbers)}, not (records, heads) = {shape}"
+        )
+    return numbers

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from bayes_ucbdqn.deep.agents import Agent
+from bayes_ucbdqn.deep.draws import checked
 from bayes_ucbdqn.deep.prior import Prior
 from bayes_ucbdqn.deep.replay import Replay
 from bayes_ucbdqn.deep.settings import AgentSettings
@@ -102,7 +103,7 @@ class Recorder:
     def _store(self, records: np.ndarray, weight: float = 1.0) -> None:
         for name, draw in self._draws.items():
             if draw:
-                records[name] = draw(self._rng, (len(records), self._settings.heads), self._settings)
+                records[name] = checked(draw, self._rng, len(records), self._settings)
         records["weights"] *= weight
         self._replay.add(records)
 

@@ -11,6 +11,8 @@ from torch import Tensor
 
 from bayes_ucbdqn.bootstrap import quantile_rank
 from bayes_ucbdqn.deep.settings import AgentSettings
+from bayes_ucbdqn.errors import RunError
+from bayes_ucbdqn.plugins import reference_to
 
 View = Callable[[Tensor, AgentSettings], Tensor]
 
@@ -45,4 +47,11 @@ def each_head(q: Tensor, settings: AgentSettings) -> Tensor:
 def per_head(view: View, q: Tensor, settings: AgentSettings) -> Tensor:
     """Any view as (N, B, A), or (N, 1, A) if the heads share it."""
     scores = view(q, settings)
+    batch, heads, actions = q.shape
+    found = tuple(scores.shape) if isinstance(scores, Tensor) else type(scores).__name__
+    if found not in ((batch, actions), (batch, heads, actions), (batch, 1, actions)):
+        raise RunError(
+            f"the view {reference_to(view)} returned {found}. It must return a tensor of "
+            f"(batch, actions) = {batch, actions} or (batch, heads, actions) = {batch, heads, actions}"
+        )
     return scores if scores.dim() == 3 else scores.unsqueeze(1)

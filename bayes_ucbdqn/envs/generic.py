@@ -1,6 +1,7 @@
 """Any Gymnasium env, stepped one copy after another."""
 
 import math
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -11,13 +12,30 @@ from bayes_ucbdqn.envs.simulators import IDLE, UNSEEDED, Step
 from bayes_ucbdqn.errors import InputError, RunError
 from bayes_ucbdqn.observations import describe
 
+_CALLERS = ("bayes_ucbdqn", "contextlib", "gymnasium")
+_RESULTS = {"reset": "(observation, info)", "step": "(observation, reward, terminated, truncated, info)"}
+
 
 @contextmanager
 def _blaming_the_env(method: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        raise RunError(f"the env failed in {method}(): {type(error).__name__}: {error}") from error
+        place = _place_of(error)
+        cause = f"{type(error).__name__}: {error}{place}"
+        if not place and "unpack" in cause and method in _RESULTS:  # written for the old Gym
+            cause += f". It must return {_RESULTS[method]}"
+        raise RunError(f"the env failed in {method}(): {cause}") from error
+
+
+def _place_of(error: Exception) -> str:
+    """The last line that ran in the env's own package: below the wrappers, above the libraries it calls."""
+    calls = [
+        (package, f" ({frame.f_code.co_filename}, line {line})")
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if (package := frame.f_globals.get("__name__", "").partition(".")[0]) not in _CALLERS
+    ]
+    return dict(calls)[calls[0][0]] if calls else ""
 
 
 class GymnasiumSimulators:

@@ -73,7 +73,7 @@ def find_env(env: str | EnvFactory) -> EnvSource:
     if callable(env):
         return EnvSource(reference_to(env), env)
     if not isinstance(env, str):
-        raise InputError(f"an env is a name or a function that returns one, not {type(env).__name__}")
+        raise InputError(f"pass an env's name, its class or a function that makes it, not {env!r:.60}")
     if env not in _other_ids() and (game := find_game(env)):  # a user's own Tetris-v0 is not Atari's
         return EnvSource(game, None)
     module_name, _, env_id = env.rpartition(":")
@@ -84,4 +84,6 @@ def find_env(env: str | EnvFactory) -> EnvSource:
         return EnvSource(env, partial(gymnasium.make, env_id))
     if module and callable(factory := getattr(module, env_id, None)):
         return EnvSource(env, factory)
-    raise unknown_name("env", env_id.removeprefix("ALE/"), [*playable_games(), *_other_ids(), "deep-sea-10"])
+    known = [*playable_games(), *_other_ids(), "deep-sea-10"]
+    problem = unknown_name("env", env_id.removeprefix("ALE/"), [*known, *(vars(module) if module else ())])
+    raise InputError(f"{problem} Your own env is named module:Class, module:function or module:Id")

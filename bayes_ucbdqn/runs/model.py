@@ -84,7 +84,11 @@ def read_model(path: Path) -> dict[str, Any]:
 
 def load_model(run: Path, given: Mapping[str, Any]) -> tuple[TrainedAgent, Plan]:
     """The agent in a run folder or a model file. `given` overrides settings and names the user's code."""
+    if not run.exists():
+        raise InputError(f"{run} does not exist")
     path = run if run.is_file() else RunFolder(run).model
+    if not path.exists() and (inner := next(run.rglob(path.name), None)):
+        raise InputError(f"{run} is not a run, but holds some. Name one, such as {inner.parent}")
     if "preset" in given:
         raise InputError("a preset only starts a run. Change single settings, such as sticky_actions")
     content = read_model(path)

@@ -60,7 +60,9 @@ def stored_plan(stored: Mapping[str, Any], given: Mapping[str, Any]) -> Plan:
     conflicts = [key for key in new if key not in FREE_SETTINGS and old[key] != new[key]]
     if conflicts:
         changes = "; ".join(f"{key} is {old[key]!r}, not {new[key]!r}" for key in conflicts)
-        raise InputError(f"the run has other settings: {changes}. For a new run, choose another folder")
+        raise InputError(
+            f"the run has other settings: {changes}. For a new run, choose another folder or delete this one"
+        )
     return plan_with_code(config, given)
 
 

@@ -79,7 +79,10 @@ class Run:
         self._logged_at, self._evaluated_at, self._unlogged = state["schedule"]
         self._record.exact = state["record"]["exact"]
         if not trainer.restore_envs(state["trainer"], check_stop):
-            warn("the env is not deterministic given its seed: new episodes begin, and the run is inexact")
+            warn(
+                "the env has changed, or is not deterministic given its seed: "
+                "new episodes begin, and the run is inexact"
+            )
             self._record.exact = False
 
     def train(self) -> None:

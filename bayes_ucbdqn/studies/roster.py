@@ -68,6 +68,8 @@ def write_roster(folder: Path, members: Sequence[Member]) -> None:
 
 def find_runs(folder: Path) -> list[Found]:
     """The runs at or below `folder`, including those that a study lists and that have not started."""
+    if folder.suffix == ".toml" and folder.is_file():
+        raise InputError(f"{folder} holds no results. Name the study's folder, by default runs/{folder.stem}")
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder" if folder.exists() else f"{folder} does not exist")
     root = folder.resolve()

@@ -19,6 +19,10 @@ BAD_INPUT = [
     ("pong --agent json:loads", "not a bayes_ucbdqn.deep.Agent"),
     ("pong --preset quik", "Did you mean 'quick'?"),
     ("pong --set kapa=0.5", "Did you mean 'kappa'?"),
+    ("pong --set gamma=0.9", "Did you mean 'discount'?"),
+    ("pong --set buffer_size=100", "Did you mean 'replay_steps'?"),
+    ("maze.py", "unknown env 'maze.py'. Your own env is named module:Class"),
+    ("tests.support.envs:Coridor", "Did you mean 'Corridor'?"),
     ("pong --set loss=hubert", "Did you mean 'huber'?"),
     ("pong --set torso=natur", "Did you mean 'nature'?"),
     ("pong --set kappa", "KEY=VALUE"),
@@ -72,6 +76,8 @@ def test_train_then_evaluate(cli, tmp_path, monkeypatch):
     assert result["mean_return"] == pytest.approx(sum(result["returns"]) / 13)
     assert result["human_normalized"] is None
     assert "other observations" in cli("evaluate", folder, "--env=Acrobot-v1").err
+    assert "does not exist" in cli("evaluate", folder / "elsewhere").err
+    assert f"such as {folder}" in cli("evaluate", tmp_path / "runs").err
     assert "do not fit" in cli("evaluate", folder, "--set=heads=2").err
     assert cli("evaluate", tmp_path).status == 2
 

@@ -74,7 +74,7 @@ def test_a_run_folder_never_causes_an_import(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("fault", "cause"),
     [
-        ("raise", "step.*KeyError.*the sensor fell off"),
+        ("raise", r"step.*KeyError.*the sensor fell off.*support/envs.py, line \d+"),
         ("observation", "observation holds NaN"),
         ("reward", "reward is NaN"),
         ("huge", "diverged: the loss is non-finite"),
@@ -128,3 +128,25 @@ def test_training_leaves_torchs_global_state_alone(tmp_path):
     tiny_run(tmp_path)
     assert torch.equal(torch.get_rng_state(), before)
     assert torch.get_num_threads() == 2
+
+
+@pytest.mark.parametrize(
+    ("part", "message"),
+    [
+        ({"act": lambda q, settings: q.amax(2)}, r"must return a tensor of \(batch, actions\)"),
+        ({"target": lambda q, settings: q.max(1)}, "the view .* returned max"),
+        ({"weights": lambda rng, shape, settings: rng.random(shape[0])}, r"not \(records, heads\)"),
+    ],
+)
+def test_a_part_of_the_wrong_shape_is_named(tmp_path, part, message):
+    with pytest.raises(RunError, match=message):
+        tiny_run(tmp_path, agent=replace(plugins.optimist, **part), heads=5)
+
+
+def test_an_env_for_the_old_gym_is_told_what_to_return(tmp_path):
+    class Old(Corridor):
+        def step(self, action):
+            return super().step(action)[:4]
+
+    with pytest.raises(RunError, match=r"must return \(observation, reward, terminated"):
+        tiny_run(tmp_path, Old)

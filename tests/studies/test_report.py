@@ -197,3 +197,15 @@ def test_status_and_report_import_neither_torch_nor_a_runs_code():
     """
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert result.returncode == 0 and "trap:AGENT" in result.stdout, result.stderr
+
+
+def test_it_says_why_agents_are_not_compared():
+    rows = [
+        "ours,maze,1,default,evaluation",
+        "alike,maze,2,default,evaluation",
+        "vague,maze,3,,",
+        "far,Maze2,4,,",
+    ]
+    vague, far = report_on("\n".join(["agent,game,score,protocol,kind", *rows]))["notes"]
+    assert "vague is not compared with ours" in vague and "against 'default' and 'evaluation'" in vague
+    assert far == "far is not compared with ours: it played Maze2, and not maze."

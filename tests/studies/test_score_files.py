@@ -44,6 +44,13 @@ def test_an_agent_is_one_agent_in_any_case():
     assert [run.agent for run in read("agent,game,score\nDQN,pong,1\ndqn,boxing,2")] == ["DQN", "DQN"]
 
 
+def test_other_names_stand_in_for_absent_columns():
+    runs = read("Env;Algorithm;Seed;Mean Reward\npong;IQN;1;3\npong;C51;2;4")
+    assert [(run.agent, run.env, run.at(None)) for run in runs] == [("IQN", "pong", 3), ("C51", "pong", 4)]
+    [run] = read("game,env,agent,method,score,reward,frames,steps\npong,ALE,IQN,online,3,1,400,100")
+    assert (run.agent, run.env, run.at(None), run.frames.tolist()) == ("IQN", "pong", 3, [400])
+
+
 def test_three_decimals_in_an_ordinary_file_are_decimals():
     assert read("game,score\npong,1.234")[0].at(None) == 1.234
     assert read("game;score\npong;1,234\nboxing;0,5")[0].at(None) == 1.234
@@ -69,6 +76,8 @@ def test_three_decimals_in_an_ordinary_file_are_decimals():
         ),
         ("game,score,return\npong,1,2", "row 1: 'score' and 'return' mean the same"),
         ("game,points\npong,1", "no header with the columns game and score"),
+        ("Game,IQN,C51\npong,1,2", "one score a row. It begins 'Game,IQN,C51'"),
+        ("game,score,Steps\npong,1,250000", "row 1: 'steps' is ambiguous"),
         ("game,score\n", "no scores"),
         ("game,score\npong,1".encode("utf-16"), "Save it as CSV UTF-8"),
     ],

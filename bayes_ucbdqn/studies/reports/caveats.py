@@ -1,12 +1,12 @@
 """What a reader has to know before trusting a comparison's numbers."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from bayes_ucbdqn.envs.games import baselines
 from bayes_ucbdqn.studies.names import counted, listed
 from bayes_ucbdqn.studies.reports.comparison import Comparison
-from bayes_ucbdqn.studies.reports.scores import UNKNOWN
+from bayes_ucbdqn.studies.reports.scores import KINDS, UNKNOWN, RunScores
 from bayes_ucbdqn.studies.suites import suites
 
 _ATARI5_FITTED_ABOVE = 0.4
@@ -16,6 +16,33 @@ _FEW_GAMES = 10
 
 def caveats(comparison: Comparison) -> list[str]:
     return [*_of_kind(comparison), *_of_games(comparison), *_of_frames(comparison), *_of_seeds(comparison)]
+
+
+def kept_apart(runs: Sequence[RunScores]) -> Iterator[str]:
+    """Why an agent stands in no table with the first one."""
+    by_agent = defaultdict(list)
+    for run in runs:
+        by_agent[run.agent].append(run)
+    if not by_agent:
+        return
+    (first, its_runs), *others = by_agent.items()
+    tasks = {(run.env, run.protocol, run.kind) for run in its_runs}
+    envs = sorted({run.env for run in its_runs})
+    for agent, own in others:
+        if any((run.env, run.protocol, run.kind) in tasks for run in own):
+            continue
+        apart = f"{agent} is not compared with {first}"
+        if theirs := next((run for run in own if run.env in envs), None):
+            ours = min(
+                (run for run in its_runs if run.env == theirs.env), key=lambda run: KINDS.index(run.kind)
+            )
+            yield (
+                f"{apart}: its protocol and kind are {theirs.protocol!r} and {theirs.kind!r}, against "
+                f"{ours.protocol!r} and {ours.kind!r}. If a file's scores were measured in the same way, "
+                "say so in its columns protocol and kind."
+            )
+        else:
+            yield f"{apart}: it played {listed(sorted({run.env for run in own}))}, and not {listed(envs)}."
 
 
 def _of_kind(comparison: Comparison) -> Iterator[str]:
@@ -40,7 +67,7 @@ def _of_games(comparison: Comparison) -> Iterator[str]:
         if missing:
             played = f"{len(games)} of {len(baselines())} games{suite}"
             which = ", ".join(missing) if len(games) > _FEW_GAMES else f"all but {', '.join(sorted(games))}"
-            yield f"{', '.join(agents)}: {played}. Missing: {which}."
+            yield f"{'; '.join(agents)}: {played}. Missing: {which}."
     if len(agents_lacking) > 1:
         shared = counted(len(comparison.shared_games), "game")
         yield f"The agents played different games. Compare them only on those they share: {shared}."
@@ -73,14 +100,15 @@ def _of_frames(comparison: Comparison) -> Iterator[str]:
             "frames. The scores are not comparable, and no agent is tested against another."
         )
     if read and (unknown := sorted({run.agent for run in comparison.runs if run.frames is None})):
-        yield f"The frame count is unknown for {listed(unknown)}, and may differ from the others'."
+        yield f"The frame count is unknown for {listed(unknown, 3, '; ')}, and may differ from the others'."
 
 
 def _of_seeds(comparison: Comparison) -> Iterator[str]:
     counts = {entry.name: entry.seed_counts(list(entry.runs)) for entry in comparison.entries}
     if single := [name for name, seeds in counts.items() if min(seeds) == 1]:
-        yield f"No interval where a game has only one seed: {listed(single, 10)}."
+        yield f"No interval where a game has only one seed: {listed(single, 10, '; ')}."
     if any(1 < count < _ENOUGH_SEEDS for seeds in counts.values() for count in seeds):
         yield f"With fewer than {_ENOUGH_SEEDS} seeds, bootstrap intervals are too narrow."
     if uneven := [e.name for e in comparison.entries if len(set(e.seed_counts(e.games))) > 1]:
-        yield f"Games with more seeds weigh more in the IQM, the gap and the profile: {listed(uneven, 10)}."
+        agents = listed(uneven, 10, "; ")
+        yield f"Games with more seeds weigh more in the IQM, the gap and the profile: {agents}."

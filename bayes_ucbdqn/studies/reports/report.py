@@ -10,7 +10,7 @@ from bayes_ucbdqn.bootstrap import METHODS, Method
 from bayes_ucbdqn.errors import InputError, unknown_name
 from bayes_ucbdqn.studies.names import counted, listed
 from bayes_ucbdqn.studies.reports import statistics
-from bayes_ucbdqn.studies.reports.caveats import caveats
+from bayes_ucbdqn.studies.reports.caveats import caveats, kept_apart
 from bayes_ucbdqn.studies.reports.comparison import Comparison, make_comparisons
 from bayes_ucbdqn.studies.reports.deep_sea import Dive, Scaling, make_scalings
 from bayes_ucbdqn.studies.reports.entry import Entry
@@ -93,6 +93,7 @@ def make_report(
         raise InputError(f"a report holds {_MOST_COMPARISONS} pairs of protocol and kind, not {count:,}")
     if (count := len({run.env for run in runs})) > _MOST_ENVS:
         raise InputError(f"a report holds at most {_MOST_ENVS} envs, not {count:,}")
+    notes += kept_apart(runs)
     return Report(paths, METHODS[method], make_comparisons(runs, frames, METHODS[method]), scalings, notes)
 
 
@@ -101,7 +102,7 @@ def _read(paths: Sequence[Path], notes: list[str]) -> list[RunScores | Dive]:
     folders: dict[Path, Found] = {}
     files: dict[Path, Path] = {}
     for path in paths:
-        if path.is_dir():
+        if path.is_dir() or path.suffix == ".toml":
             folders |= {run.path.resolve(): run for run in find_runs(path)}
         else:
             files[path.resolve()] = path

@@ -29,6 +29,12 @@ _COLUMNS = {name: name for name in ("game", "score", "agent", "seed", "frames", 
     "return": "score",
     "run": "seed",
 }
+_STAND_INS = {  # read if the column itself is absent
+    "game": ("env", "environment", "env id", "task"),
+    "score": ("reward", "mean score", "mean return", "mean reward"),
+    "agent": ("algorithm", "algo", "method"),
+}
+_STEPS = ("step", "steps", "timestep", "timesteps")
 _SUMMARY_ROWS = {"total", "sum", "mean", "average", "median", "iqm"}
 
 Row = dict[str, str]
@@ -54,7 +60,7 @@ def read_score_file(path: Path, notes: list[str]) -> list[RunScores]:
             if frames in points:
                 raise InputError(
                     f"a second score for {key[0]} on {key[1]}, after row {points[frames][1]}. "
-                    "Remove one, or tell them apart by agent, seed or frames"
+                    "Remove one, or tell them apart by a column agent, seed or frames"
                 )
             if points and (frames is None or None in points):
                 raise InputError(f"{key[0]} on {key[1]} has rows with frames and rows without")
@@ -78,12 +84,18 @@ def _text(path: Path) -> str:
 def _rows(path: Path, text: str, notes: list[str]) -> tuple[str, dict[int, Row]]:
     """The delimiter, and the rows of data by their number in a spreadsheet."""
     delimiter, header_row, header = _header(path, text)
-    columns = {_COLUMNS[name]: index for index, name in enumerate(header) if name in _COLUMNS}
+    meanings = _meanings(header)
+    columns = {meanings[name]: index for index, name in enumerate(header) if name in meanings}
     for index, name in enumerate(header):
-        if name in _COLUMNS and columns[_COLUMNS[name]] != index:
-            other = header[columns[_COLUMNS[name]]]
+        if name in meanings and columns[meanings[name]] != index:
+            other = header[columns[meanings[name]]]
             raise InputError(f"{path}, row {header_row}: {name!r} and {other!r} mean the same. Keep one")
-    if ignored := [name for name in header if name and name not in _COLUMNS and name.isprintable()]:
+        if name in _STEPS and "frames" not in columns:
+            raise InputError(
+                f"{path}, row {header_row}: {name!r} is ambiguous, since an Atari step is 4 frames. "
+                "Give a column frames, or remove this one"
+            )
+    if ignored := [name for name in header if name and name not in meanings and name.isprintable()]:
         notes.append(f"{path.name} has columns that were not read: {', '.join(ignored)}.")
     width = max(index for index, name in enumerate(header, 1) if name)
     rows, number = {}, 0
@@ -112,9 +124,22 @@ def _header(path: Path, text: str) -> tuple[str, int, list[str]]:
     for delimiter in _DELIMITERS:
         with suppress(csv.Error):
             for number, cells in enumerate(islice(_reader(text, delimiter), _HEADER_WITHIN_ROWS), 1):
-                if {"game", "score"} <= {_COLUMNS.get(name) for name in _names(cells)}:
+                if {"game", "score"} <= set(_meanings(_names(cells)).values()):
                     return delimiter, number, _names(cells)
-    raise InputError(f"{path} has no header with the columns game and score (or return)")
+    first_line = text.lstrip().partition("\n")[0]
+    raise InputError(
+        f"{path} has no header with the columns game and score (or return), for one score a row. "
+        f"It begins {first_line[:80]!r}"
+    )
+
+
+def _meanings(header: list[str]) -> dict[str, str]:
+    """The column that each name stands for, if any."""
+    meanings = {name: _COLUMNS[name] for name in header if name in _COLUMNS}
+    absent = _STAND_INS.keys() - meanings.values()
+    return meanings | {
+        name: column for column in absent for name in header if name.replace("_", " ") in _STAND_INS[column]
+    }
 
 
 def _reader(text: str, delimiter: str) -> Iterator[list[str]]:
