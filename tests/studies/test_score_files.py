@@ -32,6 +32,11 @@ def test_files_as_people_save_them(text):
     assert {(run.agent, run.protocol, run.kind) for run in runs} == {("theirs", "unknown", "unknown")}
 
 
+def test_a_protocol_ignores_case_unless_it_holds_arguments():
+    runs = read("game,score,protocol\npong,1,Sticky\nFrozenLake-v1,1,default map_name=Big\n")
+    assert {run.protocol for run in runs} == {"sticky", "default map_name=Big"}
+
+
 def test_curves_are_sorted_by_frames():
     [run] = read(
         "game,run,frames,score,kind\npong,1,2M,5,Training\npong,1.0,5e5,3,training\npong,01,200k,1,training"

@@ -159,7 +159,9 @@ def _key(row: Row, agent: str) -> Key:
     seed = row.get("seed", "")
     if whole := re.fullmatch(r"0*(\d+)(?:[.,]0+)?", seed):
         seed = whole[1]
-    protocol = row.get("protocol", "").lower() or UNKNOWN
+    protocol = row.get("protocol") or UNKNOWN
+    if "=" not in protocol:  # in an env's arguments, case matters
+        protocol = protocol.lower()
     return _label(agent), _env(row["game"]), seed and _label(seed), _label(protocol), kind
 
 
