@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from bayes_ucbdqn.cli.evaluate import evaluate
+from bayes_ucbdqn.cli.options import CommandWithSettings
 from bayes_ucbdqn.cli.regret import regret
 from bayes_ucbdqn.cli.report import report
 from bayes_ucbdqn.cli.status import status
@@ -23,12 +24,12 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-app.command()(train)
-app.command()(evaluate)
+app.command(cls=CommandWithSettings)(train)
+app.command(cls=CommandWithSettings)(evaluate)
 app.command()(sweep)
 app.command()(status)
 app.command()(report)
-app.command()(regret)
+app.command(cls=CommandWithSettings)(regret)
 
 
 def _print_version(asked: bool) -> None:

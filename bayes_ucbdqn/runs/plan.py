@@ -1,7 +1,7 @@
 """Resolves what the user asked for into a configuration and the code that it names."""
 
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from importlib.resources import files
 from typing import Any
@@ -18,6 +18,7 @@ from bayes_ucbdqn.settings import merge, validate
 
 DEFAULT_AGENT = "bayes-ucbdqn"
 CODE_SETTINGS = ("agent", "torso")  # these may name the user's own code
+_CODE_FLAGS = {"env": "--env MODULE:NAME", "agent": "--agent MODULE:NAME", "torso": "--set torso=MODULE:NAME"}
 _PRESETS = files("bayes_ucbdqn.runs") / "presets"
 
 
@@ -68,19 +69,20 @@ def stored_plan(stored: Mapping[str, Any], given: Mapping[str, Any]) -> Plan:
 
 def plan_with_code(config: Config, given: Mapping[str, Any]) -> Plan:
     """Finds the code for a stored configuration, which by itself never causes an import."""
-    for key in CODE_SETTINGS:
-        if key not in given:
-            require_built_in(key, getattr(config, key), f"--set {key}=MODULE:NAME")
+    require_named_again(config, given, CODE_SETTINGS)
     named = config.model_copy(update={k: v for k, v in _named(given).items() if k in CODE_SETTINGS})
     return Plan(config, _agent(named.agent, given), _torso(named, given))
 
 
-def require_built_in(key: str, stored_name: str, flag: str) -> None:
-    if is_reference(stored_name):
-        raise InputError(
-            f"the run's {key} is your own code ({stored_name}), and a run folder never imports code. "
-            f"Name it again: {flag}, or {key}=... in Python"
-        )
+def require_named_again(config: Config, given: Mapping[str, Any], keys: Iterable[str]) -> None:
+    """Refuses a stored configuration whose `keys` name the user's code, unless `given` does too."""
+    missing = [key for key in keys if key not in given and is_reference(getattr(config, key))]
+    if missing:
+        stored = " and ".join(f"its {key} is your own code ({getattr(config, key)})" for key in missing)
+        flags = " ".join(_CODE_FLAGS[key] for key in missing)
+        keywords = ", ".join(f"{key}=..." for key in missing)
+        in_python = "" if "env" in missing else f", or {keywords} in Python"
+        raise InputError(f"a run folder never imports code, and {stored}. Name it again: {flags}{in_python}")
 
 
 def _named(given: Mapping[str, Any]) -> dict[str, Any]:

@@ -198,5 +198,5 @@ class Run:
     def _diverged(self, what: str) -> RunError:
         return RunError(
             f"training diverged: {what} at {self._trainer.frames:,} frames. "
-            "Try a lower learning_rate, loss = 'huber', or smaller rewards and observations"
+            "Start a new run with a lower learning_rate, loss = 'huber', or smaller rewards and observations"
         )

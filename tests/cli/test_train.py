@@ -25,6 +25,8 @@ BAD_INPUT = [
     ("tests.support.envs:Coridor", "Did you mean 'Corridor'?"),
     ("pong --set loss=hubert", "Did you mean 'huber'?"),
     ("pong --set torso=natur", "Did you mean 'nature'?"),
+    ("pong --heads 5", "A setting takes --set KEY=VALUE"),
+    ("pong --frame=5", "Did you mean '--frames'?"),
     ("pong --set kappa", "KEY=VALUE"),
     ("pong --set kappa=0", "kappa = 0: should be greater than 0"),
     ("pong --set kappa=1.01", "kappa"),
@@ -88,6 +90,13 @@ def test_an_env_from_a_module_must_be_named_again(cli, tmp_path):
     refused = cli("evaluate", tmp_path)
     assert (refused.status, "--env" in refused.err) == (2, True)
     assert cli("evaluate", tmp_path, "--env", env).status == 0
+
+
+def test_one_refusal_names_all_the_code_that_evaluate_needs(cli, tmp_path):
+    env, agent = "tests.support.envs:TestCorridor-v0", "tests.support.plugins:optimist"
+    assert cli("train", env, "--agent", agent, "--out", tmp_path, *flags(TINY)).status == 0
+    assert "again: --env MODULE:NAME --agent MODULE:NAME" in cli("evaluate", tmp_path).err
+    assert cli("evaluate", tmp_path, "--env", env, "--agent", agent).status == 0
 
 
 def test_a_failing_env_exits_1(cli, tmp_path):
