@@ -18,8 +18,11 @@ class CommandWithSettings(TyperCommand):
     """Answers a setting that was typed as a flag, such as `--heads 5`, by pointing to `--set`."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        flags = [flag for each in self.params for flag in each.opts if flag.startswith("--")]
-        for flag in (arg.partition("=")[0] for arg in args if arg.startswith("--")):
-            if flag not in (*flags, "--help", "--"):
-                raise InputError(f"{unknown_name('option', flag, flags)} A setting takes --set KEY=VALUE")
-        return super().parse_args(ctx, args)
+        try:
+            return super().parse_args(ctx, args)
+        except Exception as error:
+            if type(error).__name__ != "NoSuchOption":  # typer does not export the class
+                raise
+            flags = [flag for each in self.params for flag in each.opts if flag.startswith("--")]
+            unknown = unknown_name("option", vars(error)["option_name"], flags)
+            raise InputError(f"{unknown} A setting takes --set KEY=VALUE") from None

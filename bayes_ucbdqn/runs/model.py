@@ -1,7 +1,7 @@
 """`model.pt`: the weights and all else that acting needs."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,7 @@ from bayes_ucbdqn.runs.config import Config
 from bayes_ucbdqn.runs.evaluation import evaluation_view
 from bayes_ucbdqn.runs.files import DamagedFile, digest, write_atomically
 from bayes_ucbdqn.runs.folder import FORMAT, RunFolder, require_known_format
-from bayes_ucbdqn.runs.plan import CODE_SETTINGS, Plan, plan_with_code, require_named_again
+from bayes_ucbdqn.runs.plan import CODE_SETTINGS, Plan, plan_with_code
 from bayes_ucbdqn.runs.tensor_files import from_bytes, to_bytes
 from bayes_ucbdqn.settings import merge, validate
 
@@ -82,7 +82,9 @@ def read_model(path: Path) -> dict[str, Any]:
     return content
 
 
-def load_model(run: Path, given: Mapping[str, Any], needs_env: bool = False) -> tuple[TrainedAgent, Plan]:
+def load_model(
+    run: Path, given: Mapping[str, Any], needed: Iterable[str] = CODE_SETTINGS
+) -> tuple[TrainedAgent, Plan]:
     """The agent in a run folder or a model file. `given` overrides settings and names the user's code."""
     if not run.exists():
         raise InputError(f"{run} does not exist")
@@ -94,9 +96,7 @@ def load_model(run: Path, given: Mapping[str, Any], needs_env: bool = False) -> 
     content = read_model(path)
     overrides = {key: value for key, value in given.items() if key not in CODE_SETTINGS}
     config = validate(Config, merge(content["config"], {"device": "auto", "threads": 0}, overrides))
-    if needs_env:  # so that one message names all the code that is missing
-        require_named_again(config, given, ("env", *CODE_SETTINGS))
-    plan = plan_with_code(config, given)
+    plan = plan_with_code(config, given, needed)
     with torch.random.fork_rng(devices=[]):
         network = QNetwork(Interface(**content["interface"]), config.frame_stack, config, plan.torso)
     try:

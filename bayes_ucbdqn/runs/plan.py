@@ -67,14 +67,14 @@ def stored_plan(stored: Mapping[str, Any], given: Mapping[str, Any]) -> Plan:
     return plan_with_code(config, given)
 
 
-def plan_with_code(config: Config, given: Mapping[str, Any]) -> Plan:
+def plan_with_code(config: Config, given: Mapping[str, Any], needed: Iterable[str] = CODE_SETTINGS) -> Plan:
     """Finds the code for a stored configuration, which by itself never causes an import."""
-    require_named_again(config, given, CODE_SETTINGS)
+    _require_named_again(config, given, needed)
     named = config.model_copy(update={k: v for k, v in _named(given).items() if k in CODE_SETTINGS})
     return Plan(config, _agent(named.agent, given), _torso(named, given))
 
 
-def require_named_again(config: Config, given: Mapping[str, Any], keys: Iterable[str]) -> None:
+def _require_named_again(config: Config, given: Mapping[str, Any], keys: Iterable[str]) -> None:
     """Refuses a stored configuration whose `keys` name the user's code, unless `given` does too."""
     missing = [key for key in keys if key not in given and is_reference(getattr(config, key))]
     if missing:

@@ -8,6 +8,7 @@ from typing import Any
 from bayes_ucbdqn.envs.source import find_env
 from bayes_ucbdqn.runs.evaluation import evaluate
 from bayes_ucbdqn.runs.model import load_model
+from bayes_ucbdqn.runs.plan import CODE_SETTINGS
 from bayes_ucbdqn.runs.resources import choose_threads, torch_configured
 from bayes_ucbdqn.runs.seeds import stream
 from bayes_ucbdqn.runs.video import open_video
@@ -15,7 +16,7 @@ from bayes_ucbdqn.runs.video import open_video
 
 def evaluate_run(run: Path, given: Mapping[str, Any], video: Path | None = None) -> dict[str, Any]:
     """Without other settings, this plays the same episodes as the run's final evaluation."""
-    agent, plan = load_model(run, given, needs_env=True)
+    agent, plan = load_model(run, given, needed=("env", *CODE_SETTINGS))
     config, network = plan.config, agent.network
     env, threads = find_env(config.env), choose_threads(config, network.interface)
     with ExitStack() as cleanup:

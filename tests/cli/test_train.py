@@ -26,6 +26,7 @@ BAD_INPUT = [
     ("pong --set loss=hubert", "Did you mean 'huber'?"),
     ("pong --set torso=natur", "Did you mean 'nature'?"),
     ("pong --heads 5", "A setting takes --set KEY=VALUE"),
+    ("pong --config --absent.toml", "cannot read --absent.toml"),
     ("pong --frame=5", "Did you mean '--frames'?"),
     ("pong --set kappa", "KEY=VALUE"),
     ("pong --set kappa=0", "kappa = 0: should be greater than 0"),
