@@ -164,7 +164,7 @@ def measure_ours(settings: dict, seconds: float) -> dict:
         spent = Counter()
         clock(spent, "emulator", trainer.envs, "send", "recv")
         clock(spent, "acting", trainer.actor, "act")
-        clock(spent, "sampling", trainer.replay, "sample", "fetch", "as_batch")
+        clock(spent, "sampling", trainer.replay, "sample", "fetch", "as_batch")  # in a graph, only the first
         clock(spent, "recording", trainer.recorder, "add")
         clock(spent, "learning", trainer.updates, "catch_up")
         speed = frames_per_second(lambda: (trainer.step(), trainer.frames)[1], seconds)

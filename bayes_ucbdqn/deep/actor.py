@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from bayes_ucbdqn.deep.devices import upload
-from bayes_ucbdqn.deep.graphs import CudaGraph
+from bayes_ucbdqn.deep.graphs import Graph, eager
 from bayes_ucbdqn.deep.networks.q_network import QNetwork
 from bayes_ucbdqn.deep.noise import GREEDY, epsilon_greedy
 from bayes_ucbdqn.deep.settings import AgentSettings
@@ -28,7 +28,7 @@ class Actor:
         *,
         envs: int,
         noise: Callable[[float, np.ndarray], np.ndarray] | None = None,
-        cuda_graph: bool = False,
+        graph: Graph = eager,
     ) -> None:
         self._network = network
         self._view = view
@@ -36,7 +36,7 @@ class Actor:
         self._rng = rng
         self._noise = noise or partial(epsilon_greedy, rng)
         self._device = network.device
-        self._greedy = CudaGraph(self.greedy) if cuda_graph else self.greedy
+        self._greedy = graph(self.greedy)
         self.heads = rng.integers(settings.heads, size=envs)
 
     @torch.no_grad()

@@ -6,8 +6,13 @@ import torch
 from torch import Tensor
 
 TensorFunction = Callable[..., tuple[Tensor, ...]]
+Graph = Callable[[TensorFunction], TensorFunction]  # its results hold only until the next call
 
 _EAGER_CALLS = 3  # cuDNN and cuBLAS set themselves up in the first calls, which must not be captured
+
+
+def eager(function: TensorFunction) -> TensorFunction:
+    return function
 
 
 class CudaGraph:
@@ -40,4 +45,4 @@ class CudaGraph:
             for static, fresh in zip(self._inputs, inputs, strict=True):
                 static.copy_(fresh)
             self._graph.replay()
-        return tuple(each.clone() for each in self._outputs)
+        return self._outputs

@@ -7,6 +7,10 @@ import numpy as np
 import torch
 
 from bayes_ucbdqn.common.interface import Interface
+from bayes_ucbdqn.common.plugins import is_reference
+from bayes_ucbdqn.deep.agents import AGENTS, name_of
+from bayes_ucbdqn.deep.cpu_graph import CpuGraph
+from bayes_ucbdqn.deep.graphs import CudaGraph, Graph, eager
 from bayes_ucbdqn.deep.learning.learner import Learner
 from bayes_ucbdqn.deep.learning.updates import Updates
 from bayes_ucbdqn.deep.parts.assembly import Parts
@@ -21,6 +25,14 @@ from bayes_ucbdqn.runs.resources import Resources
 from bayes_ucbdqn.runs.seeds import keeping_torch_generators, stream
 
 
+def graph_for(plan: Plan, device: torch.device) -> Graph:
+    """A user's own code may do what a graph cannot replay, so it is put into one only on request."""
+    if device.type == "cuda" and plan.config.cuda_graphs:
+        return CudaGraph
+    is_built_in = name_of(plan.agent) in AGENTS and not is_reference(plan.config.torso)
+    return CpuGraph if device.type == "cpu" and is_built_in else eager
+
+
 class Student:
     """Whoever has steps gives them to `recorder`, and calls `updates.catch_up`."""
 
@@ -30,7 +42,7 @@ class Student:
         self.config = config = plan.config
         self.frames = 0
         self._device = resources.device
-        self._graphs = config.cuda_graphs and self._device.type == "cuda"
+        self._graph = graph_for(plan, self._device)
         # Each of these parts shares its generator with the station that it serves.
         self._rngs = {
             "noise": stream(config.seed, "actor"),
@@ -55,7 +67,7 @@ class Student:
         self.parts = parts = Parts(plan.agent, setup, self._rng_for)
         self.recorder = Recorder(replay, plan.agent, parts, config, rng, envs=envs)
         self.learner = Learner(network, plan.agent, parts, config)
-        self.updates = Updates(self.learner, replay, parts.sampler, config, cuda_graph=self._graphs)
+        self.updates = Updates(self.learner, replay, parts.sampler, config, graph=self._graph)
 
     @property
     def rings(self) -> dict[str, Ring]:

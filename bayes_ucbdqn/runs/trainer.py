@@ -32,7 +32,7 @@ class Trainer(Student):
             self._rngs["noise"],
             envs=simulators.count,
             noise=self.parts.noise,
-            cuda_graph=self._graphs,
+            graph=self._graph,
         )
 
     def start_episodes(self) -> None:

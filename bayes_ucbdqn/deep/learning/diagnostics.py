@@ -20,7 +20,7 @@ class Diagnostics:
 
     def add(self, loss: Tensor, q: Tensor, pseudo: Tensor, rewards: Tensor) -> None:
         """loss: (); q: (N, B), of the batch's actions; pseudo: (N, 1); rewards: (N, B or 1)."""
-        self._recent.append((loss, q, pseudo, rewards))
+        self._recent.append((loss.clone(), q.clone(), pseudo.clone(), rewards.clone()))
 
     def summary(self) -> dict[str, float]:
         """Means over the latest updates since the last summary."""

@@ -5,7 +5,7 @@ from typing import Any
 from torch import Tensor
 
 from bayes_ucbdqn.deep.devices import upload
-from bayes_ucbdqn.deep.graphs import CudaGraph, TensorFunction
+from bayes_ucbdqn.deep.graphs import Graph, eager
 from bayes_ucbdqn.deep.learning.diagnostics import Diagnostics
 from bayes_ucbdqn.deep.learning.learner import Learner
 from bayes_ucbdqn.deep.learning.optimizers import FLUSH_PERIOD, learning_rate_at
@@ -26,7 +26,7 @@ class Updates:
         sampler: Sampler,
         settings: AgentSettings,
         *,
-        cuda_graph: bool = False,
+        graph: Graph = eager,
     ) -> None:
         self.count = 0
         self.target_copies = 0
@@ -37,8 +37,7 @@ class Updates:
         self._sampler = sampler
         self._device = device = learner.online.device
         self._replay_is_on_device = replay.device.type == device.type
-        function: TensorFunction = self.from_slots if self._replay_is_on_device else self.from_fetched
-        self._update = CudaGraph(function) if cuda_graph else function
+        self._update = graph(self.from_slots if self._replay_is_on_device else self.from_fetched)
 
     def catch_up(self, frames: int) -> None:
         """Runs what is due by `frames`."""

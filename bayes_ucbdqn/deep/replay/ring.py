@@ -17,6 +17,7 @@ class Ring:
     def __init__(self, capacity: int, row_bytes: int, device: torch.device) -> None:
         self.capacity = self.blank = capacity
         self.written = 0
+        self._row_bytes = row_bytes
         shape = (capacity + 1, row_bytes)
         # NumPy's zeros take no memory until they are written, and its small writes cost less than torch's.
         self._on_host = np.zeros(shape, np.uint8) if device.type == "cpu" else None
@@ -32,12 +33,15 @@ class Ring:
     def append(self, rows: np.ndarray) -> np.ndarray:
         """Stores the rows' bytes, and returns their slots."""
         slots = np.arange(self.written, self.written + len(rows)) % self.capacity
-        self.write(self.written, rows)
+        if self._on_host is None:
+            self.write(self.written, rows)
+        else:
+            self._on_host[slots] = self._as_bytes(rows)
         self.written += len(rows)
         return slots
 
     def write(self, start: int, rows: np.ndarray) -> None:
-        source = rows.reshape(-1).view(np.uint8).reshape(-1, self.rows.shape[1])
+        source = self._as_bytes(rows)
         for first, stop in self.spans(start, start + len(source), self.capacity):
             piece, slots = source[first - start : stop - start], self._slots(first, stop)
             if self._on_host is None:
@@ -55,6 +59,9 @@ class Ring:
             end = min(stop, start + longest, start + self.capacity - start % self.capacity)
             yield start, end
             start = end
+
+    def _as_bytes(self, rows: np.ndarray) -> np.ndarray:
+        return rows.reshape(-1).view(np.uint8).reshape(-1, self._row_bytes)
 
     def _slots(self, start: int, stop: int) -> slice:
         first = start % self.capacity

@@ -1,8 +1,11 @@
 """The hook that calls the user's functions."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, cast
+
+from torch import Tensor
 
 from bayes_ucbdqn.common.errors import InputError
 from bayes_ucbdqn.runs.agent import TrainedAgent
@@ -31,6 +34,17 @@ def as_callbacks(callback: Callback | Sequence[Callback] | None) -> Sequence[Cal
     return cast(Sequence[Callback], callbacks)
 
 
+@contextmanager
+def _kept_in_place(weights: Sequence[tuple[Tensor, Tensor]]) -> Iterator[None]:
+    """Graphs and the target's updates hold on to each weight's memory, which `weight.data = …` leaves."""
+    try:
+        yield
+    finally:
+        for weight, home in weights:
+            if weight.data_ptr() != home.data_ptr():
+                weight.data = home.copy_(weight.detach())
+
+
 class Callbacks(Hook):
     """Events wait until the logs are complete, so that the run can be saved whatever a callback does."""
 
@@ -38,6 +52,7 @@ class Callbacks(Hook):
         self._code = code
         self._run = run
         self._callbacks = callbacks
+        self._weights = [(weight, weight.detach()) for weight in run.trainer.network.parameters()]
         self._waiting: list[tuple[Kind, dict[str, Any]]] = []
 
     def on_event(self, kind: Kind, values: dict[str, Any]) -> None:
@@ -50,7 +65,7 @@ class Callbacks(Hook):
         agent = TrainedAgent(run.trainer.network, run.plan, frames, run.folder.path, self._code)
         events, self._waiting = self._waiting, []
         try:
-            with keeping_torch_generators(agent.network.device):
+            with keeping_torch_generators(agent.network.device), _kept_in_place(self._weights):
                 for kind, values in events:
                     for callback in self._callbacks:
                         callback(Event(kind, frames, dict(values), agent, self._stop))

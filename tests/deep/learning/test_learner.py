@@ -8,7 +8,7 @@ from gymnasium import spaces
 from gymnasium.wrappers import TimeLimit
 from torch import tensor
 
-from bayes_ucbdqn.deep import AGENTS
+from bayes_ucbdqn.deep import AGENTS, Agent, mean
 from bayes_ucbdqn.deep.actor import Actor
 from bayes_ucbdqn.deep.learning.optimizers import Adam, RMSProp
 from bayes_ucbdqn.deep.networks.q_network import QNetwork
@@ -221,7 +221,7 @@ def test_rmsprop_is_centred_with_epsilon_inside_the_root():
 @pytest.mark.parametrize("envs", [1, 3, 4])
 def test_periods_do_not_depend_on_the_number_of_envs(envs):
     periods = {"learning_starts_frames": 50, "update_period_frames": 5, "target_period_frames": 7}
-    trainer = trainer_for(Scripted, num_envs=envs, **periods)
+    trainer = trainer_for(Scripted, agent=Agent(act=mean), num_envs=envs, **periods)  # not in a graph
     calls, update, copy_to_target = [], trainer.learner.update, trainer.learner.copy_to_target
     trainer.learner.update = lambda batch: calls.append("u") or update(batch)
     trainer.learner.copy_to_target = lambda: calls.append("c") or copy_to_target()

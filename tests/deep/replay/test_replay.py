@@ -83,11 +83,8 @@ def test_a_full_ring_holds_as_many_steps_as_asked_and_samples_them_uniformly():
 
 
 def test_the_recent_share_of_a_batch_comes_from_the_newest_records_of_a_wrapped_ring():
-    trainer, _ = collect(200, batch_size=4000, recent_share=0.75, recent_steps=10)
-    batches = []
-    trainer.updates._update = lambda slots: batches.append(slots) or (None,) * 4
-    trainer.updates.catch_up(trainer.config.learning_starts_frames + trainer.config.update_period_frames)
-    (batch,), stored = batches, trainer.replay.slots()
+    trainer, _ = collect(200, recent_share=0.75, recent_steps=10)
+    batch, stored = trainer.parts.sampler(4000), trainer.replay.slots()
     assert (len(batch), set(batch.tolist())) == (4000, set(stored.tolist()))
     expected = 0.75 + 0.25 * 10 / len(stored)
     assert torch.isin(batch, stored[-10:]).float().mean() == pytest.approx(expected, abs=0.01)

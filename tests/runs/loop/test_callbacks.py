@@ -52,6 +52,20 @@ def test_what_a_callback_does_changes_nothing_that_is_learnt(tmp_path):
     assert_same_run(tmp_path / "watched", tmp_path / "alone")
 
 
+def test_training_goes_on_from_weights_that_a_callback_has_replaced(tmp_path):
+    def replace(event):
+        for weight in event.agent.network.parameters():
+            weight.data = weight.data * 0.99
+
+    def scale_in_place(event):
+        for weight in event.agent.network.parameters():
+            weight.data.mul_(0.99)
+
+    for callback in (replace, scale_in_place):
+        tiny_run(tmp_path / callback.__name__, callback=callback, target_rate=0.5)
+    assert_same_run(tmp_path / "replace", tmp_path / "scale_in_place")
+
+
 def test_stop_ends_the_run_as_finished_and_only_more_frames_go_on(tmp_path, straight, cli):
     agent = tiny_run(
         tmp_path, callback=lambda event: event.kind == "log" and event.frames == 100 and event.stop()
