@@ -36,6 +36,8 @@ def trained(env, settings):
         ("CartPole-v1", {"precision": "bfloat16", "mlp_leak": 0.1}),
         ("CartPole-v1", {"mlp_units": [1024], "hidden_units": 1024}),  # wide enough for a path of its own
         ("Taxi-v4", {"self_imitation": True}),  # discrete, with masks
+        ("minigrid:MiniGrid-Empty-5x5-v0", {}),
+        ("deep-sea-6", {}),
         ("pong", TINY_ATARI | ALL_ON),
     ],
     ids=str,
