@@ -3,7 +3,7 @@
     python scripts/benchmark.py            against Stable-Baselines3 (pip install ".[benchmark]")
     python scripts/benchmark.py cartpole   the same with a small MLP, where Python takes most of the time
     python scripts/benchmark.py growth     against the replay's size, the heads and the envs
-    python scripts/benchmark.py gpu        eager updates against CUDA graphs, in each precision
+    python scripts/benchmark.py gpu        on CUDA: Stable-Baselines3, eager updates, graphs, precisions
 
 Each measurement has a process of its own. The contenders take turns, so that all meet the same machine.
 """
@@ -50,7 +50,7 @@ CARTPOLE = {
     "priority_exponent": 0,
     "epsilon_hold_steps": 1,
 }
-GRAPHS = {"device": "cuda", "num_envs": 16, "cuda_graphs": True}
+CUDA = {"device": "cuda", "num_envs": 16, "cuda_graphs": True}
 SUITES = {
     "peer": {
         PEER: {"agent": "dqn"},
@@ -71,11 +71,13 @@ SUITES = {
         **{f"num_envs = {envs}": {"num_envs": envs} for envs in (1, 32)},
     },
     "gpu": {
-        "eager": GRAPHS | {"cuda_graphs": False},
-        "graphs": GRAPHS,
-        "graphs, replay on the host": GRAPHS | {"replay_device": "cpu"},
-        "graphs, tf32": GRAPHS | {"precision": "tf32"},
-        "graphs, bfloat16": GRAPHS | {"precision": "bfloat16"},
+        PEER: CUDA | {"agent": "dqn"},
+        "dqn, with graphs": CUDA | {"agent": "dqn"},
+        "bayes-ucbdqn, with graphs": CUDA,
+        "without graphs": CUDA | {"cuda_graphs": False},
+        "with the replay on the host": CUDA | {"replay_device": "cpu"},
+        "in tf32": CUDA | {"precision": "tf32"},
+        "in bfloat16": CUDA | {"precision": "bfloat16"},
     },
 }
 

@@ -9,7 +9,8 @@ from bayes_ucbdqn.runs.store.folder import RunFolder
 from tests.deep.test_learning import LEARNS, final_return
 from tests.support.envs import Corridor
 from tests.support.learners import ALL_ON
-from tests.support.runs import TINY_ATARI, tiny_run, trainer_for
+from tests.support.logs import tiny_offline, walk
+from tests.support.runs import TINY, TINY_ATARI, tiny_run, trainer_for, weights
 
 pytestmark = [
     pytest.mark.gpu,
@@ -32,7 +33,8 @@ def weights_after_training(env, **settings):
         {"replay_device": "cpu"},
         {"head_layout": "separate", "optimizer": "rmsprop", "prior_scale": 1},
         {"precision": "bfloat16"},
-        ALL_ON | {"random_shift": 0},  # a graph draws other random numbers than eager calls do
+        ALL_ON | {"random_shift": 0},  # a graph may draw other random numbers than eager calls do
+        ALL_ON | {"random_shift": 0, "replay_device": "cpu", "torso": "small"},
     ],
     ids=str,
 )
@@ -42,14 +44,45 @@ def test_graphs_match_eager_updates_and_actions(settings):
     torch.testing.assert_close(graphed, eager, atol=1e-6, rtol=1e-5)
 
 
-@pytest.mark.parametrize("replay_device", ["cpu", "cuda"])
-def test_the_gpu_matches_the_cpu(replay_device):
-    on_gpu = weights_after_training("CartPole-v1", device="cuda", replay_device=replay_device)
-    torch.testing.assert_close(on_gpu, weights_after_training("CartPole-v1"), atol=1e-4, rtol=1e-3)
+@pytest.mark.parametrize(
+    ("env", "settings"),
+    [
+        ("CartPole-v1", {"replay_device": "cpu"}),
+        ("CartPole-v1", {}),
+        ("Taxi-v4", {}),
+        ("minigrid:MiniGrid-DoorKey-5x5-v0", {}),
+        ("pong", TINY_ATARI),
+        ("pong", TINY_ATARI | ALL_ON | {"random_shift": 0}),  # each device draws its own shifts
+    ],
+)
+def test_the_gpu_matches_the_cpu(env, settings):
+    on_gpu = weights_after_training(env, **settings | {"device": "cuda", "cuda_graphs": True})
+    torch.testing.assert_close(on_gpu, weights_after_training(env, **settings), atol=1e-4, rtol=1e-3)
 
 
-def test_an_update_never_waits_for_the_gpu():
-    trainer = trainer_for("pong", **TINY_ATARI | {"device": "cuda"})
+@pytest.mark.parametrize("agent", ["bayes-lcbdqn", "cql", "bc"])
+def test_offline_the_gpu_matches_the_cpu(tmp_path, agent):
+    runs = [
+        tiny_offline(walk(), tmp_path / each, agent, device=each, cuda_graphs=True)
+        for each in ("cuda", "cpu")
+    ]
+    torch.testing.assert_close(*(each.q_values([0.1] * 4) for each in runs), atol=1e-4, rtol=1e-3)
+
+
+@pytest.mark.parametrize("graphs", [False, True])
+@pytest.mark.parametrize(("env", "tiny"), [("pong", TINY_ATARI), ("CartPole-v1", TINY)])
+def test_a_deterministic_run_resumes_bit_for_bit(tmp_path, env, tiny, graphs):
+    settings = tiny | ALL_ON | {"device": "cuda", "deterministic": True, "cuda_graphs": graphs}
+    tiny_run(tmp_path / "whole", env, **settings)
+    tiny_run(tmp_path / "halves", env, **settings | {"frames": tiny["frames"] // 2})
+    tiny_run(tmp_path / "halves", env, **settings)
+    assert weights(tmp_path / "halves") == weights(tmp_path / "whole")
+
+
+@pytest.mark.parametrize("graphs", [False, True])
+@pytest.mark.parametrize("settings", [{}, ALL_ON], ids=["plain", "all parts"])
+def test_an_update_never_waits_for_the_gpu(settings, graphs):
+    trainer = trainer_for("pong", **TINY_ATARI | settings | {"device": "cuda", "cuda_graphs": graphs})
     while trainer.updates.count < 5:
         trainer.step()
     torch.cuda.set_sync_debug_mode("error")
