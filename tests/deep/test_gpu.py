@@ -47,8 +47,8 @@ def test_graphs_match_eager_updates_and_actions(settings):
 @pytest.mark.parametrize(
     ("env", "settings"),
     [
-        ("CartPole-v1", {"replay_device": "cpu"}),
-        ("CartPole-v1", {}),
+        ("CartPole-v1", {"replay_device": "cpu", "cuda_graphs": False}),
+        ("CartPole-v1", {"replay_device": "cuda", "cuda_graphs": False}),
         ("Taxi-v4", {}),
         ("minigrid:MiniGrid-DoorKey-5x5-v0", {}),
         ("pong", TINY_ATARI),
@@ -56,8 +56,9 @@ def test_graphs_match_eager_updates_and_actions(settings):
     ],
 )
 def test_the_gpu_matches_the_cpu(env, settings):
-    on_gpu = weights_after_training(env, **settings | {"device": "cuda", "cuda_graphs": True})
-    torch.testing.assert_close(on_gpu, weights_after_training(env, **settings), atol=1e-4, rtol=1e-3)
+    on_gpu = weights_after_training(env, **{"cuda_graphs": True} | settings | {"device": "cuda"})
+    on_cpu = weights_after_training(env, **settings | {"replay_device": "cpu"})
+    torch.testing.assert_close(on_gpu, on_cpu, atol=1e-4, rtol=1e-3)
 
 
 @pytest.mark.parametrize("agent", ["bayes-lcbdqn", "cql", "bc"])
