@@ -9,6 +9,7 @@ import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 from ale_py import ALEInterface, LoggerMode, roms
@@ -138,16 +139,13 @@ def print_row(*figures):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    commands = parser.add_subparsers(dest="command", required=True)
-    training = commands.add_parser("train", help="train, print the scores and write the log")
-    training.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
-    for command in (training, commands.add_parser("count", help="play the log again and count from the RAM")):
-        command.add_argument("log", type=Path, metavar="LOG.npz")
-    arguments = parser.parse_args()
-    if arguments.command == "train":
-        train(parse_assignments(arguments.set), arguments.log)
-    else:
-        count(arguments.log)
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
+    settings = parse_assignments(parser.parse_args().set)
+    with TemporaryDirectory() as folder:
+        log = Path(folder, "log.npz")
+        train(settings, log)
+        print()
+        count(log)
 
 
 if __name__ == "__main__":
