@@ -121,6 +121,7 @@ def test_an_action_out_of_range_is_refused_rather_than_hanging():
 )
 def test_a_real_wrap_is_a_small_gain(game, addresses):
     emulator, rng = ALEInterface(), np.random.default_rng(0)
+    emulator.setInt("random_seed", 0)  # or its sticky actions differ each time
     emulator.loadROM(roms.get_rom_path(game))
     actions, score = emulator.getMinimalActionSet(), 0
     while score <= 0:
