@@ -142,6 +142,7 @@ def product_rate(device: torch.device) -> float:
 def operations_per_update(trainer: Trainer) -> int:
     """The products of the plain computation: every forward pass, and the gradients of one."""
     network, config = trainer.network.to("meta"), trainer.config  # where no fast path hides a product
+    network.autocast = False  # the `meta` device has none, and the count is the same
     stacks = torch.from_numpy(trainer.envs.stacks[:1]).to("meta")
     with torch.no_grad(), FlopCounterMode(display=False) as forward:
         network(inputs := network.unpack(stacks))
