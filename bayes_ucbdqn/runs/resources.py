@@ -1,5 +1,6 @@
 """What a run needs from the machine, checked before anything is allocated or written."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -103,4 +104,6 @@ def naming_a_lack_of_memory() -> Iterator[None]:
 
 
 def choose_threads(config: Config, interface: Interface) -> int:
-    return config.threads or (min(usable_cores(), _MOST_THREADS) if interface.has_screens else 1)
+    limit = os.environ.get("OMP_NUM_THREADS", "")
+    most = min(usable_cores(), (limit.isdecimal() and int(limit)) or _MOST_THREADS)
+    return config.threads or (most if interface.has_screens else 1)

@@ -1,5 +1,6 @@
 import os
 import resource
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -8,6 +9,7 @@ from gymnasium import spaces
 
 from bayes_ucbdqn import InputError, RunError
 from bayes_ucbdqn.common import machine
+from bayes_ucbdqn.runs import resources
 from bayes_ucbdqn.runs.resources import choose_device
 from bayes_ucbdqn.runs.torch_state import torch_configured
 from bayes_ucbdqn.runs.trainer import Trainer
@@ -129,3 +131,13 @@ def test_deterministic_sets_torchs_switches_for_the_run_alone(monkeypatch, deter
         assert switches() == (deterministic, deterministic, not deterministic)
         assert ("CUBLAS_WORKSPACE_CONFIG" in os.environ) == deterministic
     assert switches() == before
+
+
+@pytest.mark.parametrize(
+    ("variable", "setting", "threads"), [("", 0, 16), ("0", 0, 16), ("3", 0, 3), ("99", 0, 64), ("3", 5, 5)]
+)
+def test_the_threads_follow_the_setting_and_else_the_environment(monkeypatch, variable, setting, threads):
+    monkeypatch.setattr(resources, "usable_cores", lambda: 64)
+    monkeypatch.setenv("OMP_NUM_THREADS", variable)
+    config, screens = SimpleNamespace(threads=setting), SimpleNamespace(has_screens=True)
+    assert resources.choose_threads(config, screens) == threads

@@ -22,7 +22,7 @@ class Tally:
         if self.solved_at:
             return (
                 f"Solved at episode {self.solved_at:,}, by bsuite's rule. "
-                "It judges training's episodes, and the evaluation's policy may need longer"
+                "It counts training's episodes, so an evaluation may still miss the treasure"
             )
         return f"Not solved {'in time' if self.is_decided else 'yet'}, after {self.episodes:,} episodes"
 

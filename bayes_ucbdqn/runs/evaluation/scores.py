@@ -29,5 +29,5 @@ def human_normalized(game: str, score: games.Score) -> games.Score:
 
 
 def describe_score(episodes: float, mean_return: float, normalized: float | None) -> str:
-    text = f"mean return {mean_return:.2f} over {episodes:.0f} episode{'' if episodes == 1 else 's'}"
-    return text if normalized is None else f"{text}, human-normalised {normalized:.3f}"
+    text = f"mean return {mean_return:z.2f} over {episodes:.0f} episode{'' if episodes == 1 else 's'}"
+    return text if normalized is None else f"{text}, human-normalised {normalized:z.3f}"

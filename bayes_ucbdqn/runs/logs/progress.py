@@ -76,7 +76,7 @@ class Display:
         self._marks.append((now, frames))
         rate = (frames - frames_then) / (now - then)
         left = timedelta(seconds=round(max(0, self._total - frames) / rate))
-        recent = f"return {fmean(self._scores):.1f}  " if self._scores else ""
+        recent = f"return {fmean(self._scores):z.1f}  " if self._scores else ""
         text = f"{frames:,}/{self._total:,} {self.unit}  {rate:,.0f} {self.unit}/s  {recent}{left} left"
         if self._bar:
             with _surviving_a_closed_stderr():

@@ -62,7 +62,9 @@ class Scaling:
         ]
         tables = {
             "score": Table(
-                ["agent", "sizes", "score"], scores, "The share of sizes solved, the mean over seeds"
+                ["agent", "sizes", "score"],
+                scores,
+                "The sizes that were run, and the share of them solved, as the mean over seeds",
             ),
             "sizes": Table(
                 ["agent", "size", "seeds solved", "episodes"],
