@@ -48,7 +48,10 @@ class Config(AgentSettings, EnvSettings, frozen=True):
 
     device: str = Field(default="auto", description="`auto`, `cpu`, `cuda`, `cuda:N` or `mps`.")
     threads: int = Field(
-        default=0, ge=0, le=1024, description="CPU threads. 0: up to 16 cores for large images, else one."
+        default=0,
+        ge=0,
+        le=1024,
+        description="CPU threads. 0: for large images, all cores up to `OMP_NUM_THREADS` or 16; else one.",
     )
     replay_device: Literal["auto", "cpu", "cuda"] = Field(
         default="auto", description="Where the replay lives. `auto`: on the CUDA device if it fits."

@@ -25,9 +25,8 @@ class Evaluating(Hook):
         run.require_finite_weights()
         if is_last:
             run.trainer.close_envs()
-        frames, episodes = run.trainer.frames, config.final_eval_episodes if is_last else config.eval_episodes
-        if is_last:
             run.display.say("Playing the final evaluation")
+        frames, episodes = run.trainer.frames, config.final_eval_episodes if is_last else config.eval_episodes
         row = evaluate(
             run.trainer.network,
             run.plan,
