@@ -41,14 +41,16 @@ class Survey(NamedTuple):
 
     episodes: int  # each piece between two gaps counts as one
     checksum: str
+    lowest_action: int
 
 
 def survey(log: Log, interface: Interface, check_stop: Callable[[], None]) -> Survey:
-    episodes = 0
+    episodes, lowest_action = 0, interface.actions
     checksums = [hashlib.sha256() for _ in Steps._fields]  # apart, so the pieces' size has no effect
     for steps in log.read(interface):
         check_stop()
         episodes += int((steps.terminated | steps.truncated).sum())
+        lowest_action = int(steps.actions.min(initial=lowest_action))
         for checksum, column in zip(checksums, steps, strict=True):
             checksum.update(np.ascontiguousarray(column).data)
-    return Survey(episodes, digest(*(each.digest() for each in checksums)))
+    return Survey(episodes, digest(*(each.digest() for each in checksums)), lowest_action)

@@ -101,6 +101,12 @@ class OfflineTask:
     def trainer(
         self, plan: Plan, interface: Interface, resources: Resources
     ) -> AbstractContextManager[Trainee]:
+        actions_guessed = isinstance(self._log, ArrayLog) and not self._env
+        if actions_guessed and self._survey(self._describe(plan.config)).lowest_action:
+            warn(
+                f"{self.name} never takes action 0, but the agent has it among its "
+                f"{interface.actions} actions. If it does not exist, number the log's actions from 0"
+            )
         return nullcontext(LogTrainer(plan, interface, resources, self._log, self._check_stop))
 
     def evaluation_env(self, plan: Plan) -> EnvSource | None:

@@ -76,6 +76,15 @@ def test_a_log_must_fit_the_env(log, message, tmp_path):
         tiny_offline(log, tmp_path / "run", env="CartPole-v1")
 
 
+@pytest.mark.parametrize("zeros", [[], [17]])
+def test_actions_that_seem_to_count_from_one_get_a_warning(zeros, capsys, tmp_path):
+    log = walk()
+    log["actions"] += 1
+    log["actions"][zeros] = 0
+    tiny_offline(log, tmp_path)
+    assert capsys.readouterr().err.count("never takes action 0") == (not zeros)
+
+
 def test_files_that_are_no_log(cli, tmp_path):
     np.savez_compressed(tmp_path / "whole.npz", **walk())
     whole = (tmp_path / "whole.npz").read_bytes()
