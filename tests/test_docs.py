@@ -62,7 +62,8 @@ def test_the_commands_and_examples_work(name, cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "datasets"))
-    shutil.copytree(ROOT / "configs", "configs")
+    for folder in ("configs", "docs/results"):
+        shutil.copytree(ROOT / folder, folder)
     Path("theirs.csv").write_text("game,score\nbreakout,30\n")
     if name in IN_FULL:
         monkeypatch.delitem(SHORTENING_FLAGS, "train")
