@@ -156,9 +156,9 @@ def measure_ours(settings: dict, seconds: float) -> dict:
     fill, env = settings.pop("fill", False), find_env(settings.pop("env"))
     plan = new_plan(env, settings)
     config = plan.config
-    resources = claim_resources(plan, env.simulators(config, 1).interface)
+    resources = claim_resources(plan, env.vector_env(config, 1).spec)
     with torch_configured(resources.device, resources.threads, config.precision):
-        trainer = Trainer(plan, env.simulators(config, config.num_envs, resources.threads), resources)
+        trainer = Trainer(plan, env.vector_env(config, config.num_envs, resources.threads), resources)
         trainer.start_episodes()
         if fill:
             fill_replay(trainer)

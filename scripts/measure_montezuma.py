@@ -16,10 +16,10 @@ from ale_py import ALEInterface, LoggerMode, roms
 
 from bayes_ucbdqn.common.machine import usable_cores
 from bayes_ucbdqn.common.settings import parse_assignments
-from bayes_ucbdqn.envs.atari import AtariSimulators
+from bayes_ucbdqn.envs.atari import AtariEnvs
 from bayes_ucbdqn.envs.games import FRAMES_PER_STEP
-from bayes_ucbdqn.envs.simulators import UNSEEDED
 from bayes_ucbdqn.envs.source import find_env
+from bayes_ucbdqn.envs.vector_env import UNSEEDED
 from bayes_ucbdqn.runs.config.plan import new_plan
 from bayes_ucbdqn.runs.evaluation.episodes import evaluate
 from bayes_ucbdqn.runs.resources import claim_resources
@@ -33,7 +33,7 @@ KEY_BITS = 0b1110  # as in Go-Explore (Ecoffet et al. 2021)
 STAGES = 10
 
 
-class LoggedSimulators(AtariSimulators):
+class LoggedSimulators(AtariEnvs):
     def __init__(self, config, threads):
         super().__init__(GAME, config, config.num_envs, threads)
         self.resets, self.actions, self.outcomes = [], [], []
@@ -56,7 +56,7 @@ def train(settings: dict, log: Path) -> None:
     env = find_env(GAME)
     plan = new_plan(env, {"preset": "explore"} | settings)
     config = plan.config
-    resources = claim_resources(plan, AtariSimulators(GAME, config, 1).interface)
+    resources = claim_resources(plan, AtariEnvs(GAME, config, 1).spec)
     games = LoggedSimulators(config, resources.threads)
     print("| frames | mean training score | best | evaluation |\n| ---: | ---: | ---: | ---: |")
     with torch_configured(resources.device, resources.threads, config.precision):

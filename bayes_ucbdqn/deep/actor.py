@@ -43,12 +43,12 @@ class Actor:
     def greedy(self, stacks: Tensor) -> tuple[Tensor, ...]:
         """Q-values, then the best score and its action for each env and head: (N, B or 1) each."""
         q = self._network(self._network.unpack(stacks))
-        return q, *legal_scores(self._view, q, self._network.forbidden(stacks), self._settings).max(dim=2)
+        return q, *legal_scores(self._view, q, self._network.illegal(stacks), self._settings).max(dim=2)
 
     def act(self, stacks: np.ndarray, epsilon: float, envs: np.ndarray | slice = slice(None)) -> np.ndarray:
-        """Actions for `envs`, given everyone's `stacks` (E, k, row_bytes)."""
+        """Actions for `envs`, given everyone's `stacks` (E, k, observation_bytes)."""
         heads, stacks = self.heads[envs], stacks[envs]
-        actions = self._noise(epsilon, self._network.interface.forbidden_in(stacks[:, -1]))
+        actions = self._noise(epsilon, self._network.spec.illegal_in(stacks[:, -1]))
         greedy = actions == GREEDY
         if not greedy.any():
             return actions

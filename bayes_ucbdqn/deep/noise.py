@@ -14,24 +14,24 @@ def epsilon_at(frames: int, settings: AgentSettings) -> float:
     return settings.epsilon_end if progress >= 1 else settings.epsilon_start + rise * max(progress, 0)
 
 
-def uniform_actions(rng: np.random.Generator, forbidden: np.ndarray) -> np.ndarray:
-    """For each row of `forbidden` (E, A), one of the other actions."""
-    if not forbidden.any():
-        return rng.integers(forbidden.shape[1], size=len(forbidden))
-    return np.where(forbidden, -1, rng.random(forbidden.shape)).argmax(axis=1)
+def uniform_actions(rng: np.random.Generator, illegal: np.ndarray) -> np.ndarray:
+    """For each row of `illegal` (E, A), one of the other actions."""
+    if not illegal.any():
+        return rng.integers(illegal.shape[1], size=len(illegal))
+    return np.where(illegal, -1, rng.random(illegal.shape)).argmax(axis=1)
 
 
-def epsilon_greedy(rng: np.random.Generator, epsilon: float, forbidden: np.ndarray) -> np.ndarray:
-    explores = rng.random(len(forbidden)) < epsilon
-    return np.where(explores, uniform_actions(rng, forbidden), GREEDY)
+def epsilon_greedy(rng: np.random.Generator, epsilon: float, illegal: np.ndarray) -> np.ndarray:
+    explores = rng.random(len(illegal)) < epsilon
+    return np.where(explores, uniform_actions(rng, illegal), GREEDY)
 
 
 class Noise(Part):
     """ε-greedy."""
 
-    def forward(self, epsilon: float, forbidden: np.ndarray) -> np.ndarray:
-        """For each env, an action that `forbidden` (E, A) allows, or -1 to leave it to the network."""
-        return epsilon_greedy(self.setup.rng, epsilon, forbidden)
+    def forward(self, epsilon: float, illegal: np.ndarray) -> np.ndarray:
+        """For each env, an action that `illegal` (E, A) allows, or -1 to leave it to the network."""
+        return epsilon_greedy(self.setup.rng, epsilon, illegal)
 
 
 class HeldNoise(Noise):
@@ -42,10 +42,10 @@ class HeldNoise(Noise):
         self.actions = np.full(setup.envs, GREEDY)
         self.steps_left = np.zeros(setup.envs, int)
 
-    def forward(self, epsilon: float, forbidden: np.ndarray) -> np.ndarray:
+    def forward(self, epsilon: float, illegal: np.ndarray) -> np.ndarray:
         rng = self.setup.rng
-        free = (self.steps_left <= 0) | forbidden[np.arange(len(forbidden)), self.actions]
-        fresh = epsilon_greedy(rng, epsilon, forbidden)
+        free = (self.steps_left <= 0) | illegal[np.arange(len(illegal)), self.actions]
+        fresh = epsilon_greedy(rng, epsilon, illegal)
         durations = np.minimum(1 / (1 - rng.random(len(fresh))), self.settings.epsilon_hold_steps).astype(int)
         self.actions = np.where(free, fresh, self.actions)
         self.steps_left = np.where(free, durations * (fresh != GREEDY), self.steps_left) - 1

@@ -59,19 +59,19 @@ def per_head(view: View, q: Tensor, settings: AgentSettings) -> Tensor:
     return scores if scores.dim() == 3 else scores.unsqueeze(1)
 
 
-def legal_scores(view: View, q: Tensor, forbidden: Tensor | None, settings: AgentSettings) -> Tensor:
-    """`per_head`, with −∞ for the actions that `forbidden` (N, A) rules out."""
-    if forbidden is None:
+def legal_scores(view: View, q: Tensor, illegal: Tensor | None, settings: AgentSettings) -> Tensor:
+    """`per_head`, with −∞ for the actions that `illegal` (N, A) rules out."""
+    if illegal is None:
         return per_head(view, q, settings)
-    forbidden = forbidden.unsqueeze(1)
+    illegal = illegal.unsqueeze(1)
     # No head may vote for a forbidden action, and a view's arithmetic needs finite values.
-    lowered = torch.where(forbidden, q.amin(dim=2, keepdim=True) - 1, q)
-    return per_head(view, lowered, settings).masked_fill(forbidden, -torch.inf)
+    lowered = torch.where(illegal, q.amin(dim=2, keepdim=True) - 1, q)
+    return per_head(view, lowered, settings).masked_fill(illegal, -torch.inf)
 
 
-def best_actions(view: View, q: Tensor, forbidden: Tensor | None, settings: AgentSettings) -> Tensor:
+def best_actions(view: View, q: Tensor, illegal: Tensor | None, settings: AgentSettings) -> Tensor:
     """The legal action with the highest score: (N, B), or (N, 1) if the heads share the view."""
-    return legal_scores(view, q, forbidden, settings).argmax(dim=2)
+    return legal_scores(view, q, illegal, settings).argmax(dim=2)
 
 
 def require_defined(view: View, q: Tensor, scores: Tensor) -> None:

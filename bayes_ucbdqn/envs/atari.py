@@ -8,10 +8,10 @@ import numpy as np
 from ale_py.vector_env import AtariVectorEnv
 from gymnasium.spaces import Box
 
-from bayes_ucbdqn.common.interface import Component, Interface
+from bayes_ucbdqn.common.env_spec import Component, EnvSpec
 from bayes_ucbdqn.envs.games import FRAME_CAP, FRAMES_PER_STEP
 from bayes_ucbdqn.envs.settings import EnvSettings
-from bayes_ucbdqn.envs.simulators import Step, draw_seeds
+from bayes_ucbdqn.envs.vector_env import Step, draw_seeds
 
 _STEPS_PER_SECOND = 60 / FRAMES_PER_STEP
 _SCREEN = Component(path=(), kind="image", shape=(84, 84), dtype="uint8", scale=1 / 255)
@@ -32,7 +32,7 @@ def without_wrap(reward: float, score: float) -> float:
     return reward + span if -reward > _WRAPPING_LOSS * span else reward
 
 
-class AtariSimulators:
+class AtariEnvs:
     notes: Sequence[str] = ()
 
     def __init__(
@@ -58,7 +58,7 @@ class AtariSimulators:
         self._scores = np.zeros(count)
         self.count = count
         self.render_fps = _STEPS_PER_SECOND
-        self.interface = Interface(
+        self.spec = EnvSpec(
             parts=(_SCREEN.model_copy(update={"pooling": settings.screen_pooling}),),
             actions=len(self._envs.ale.get_action_set()),
             frames_per_step=FRAMES_PER_STEP,
@@ -70,12 +70,12 @@ class AtariSimulators:
         if self._twin is not None:
             self._pictures = self._twin.reset(seed=seeds, options={"reset_mask": which})[0]
         self._lives, self._scores[which] = info["lives"], 0
-        return self.interface.pack(screens[which])
+        return self.spec.pack(screens[which])
 
     def send(self, actions: np.ndarray) -> None:
         actions = np.maximum(actions, 0)  # the emulator cannot leave out an idle env
-        if actions.max() >= self.interface.actions:  # it would hang on this one
-            raise ValueError(f"{self._game} has {self.interface.actions} actions, so none is {actions.max()}")
+        if actions.max() >= self.spec.actions:  # it would hang on this one
+            raise ValueError(f"{self._game} has {self.spec.actions} actions, so none is {actions.max()}")
         self._envs.send(actions)
         if self._twin is not None:
             self._pictures = self._twin.step(actions)[0]
@@ -87,7 +87,7 @@ class AtariSimulators:
             rewards[:] = list(map(without_wrap, rewards, self._scores))
         self._scores += rewards
         life_lost, self._lives = info["lives"] < self._lives, info["lives"]
-        rows = self.interface.pack(screens)
+        rows = self.spec.pack(screens)
         return Step(rows, rewards, terminated, truncated, life_lost)
 
     def render(self) -> np.ndarray:
@@ -105,20 +105,20 @@ class AtariGame(gymnasium.Env):
     def __init__(self, game: str, settings: EnvSettings, render_mode: str | None = None) -> None:
         self._pooling = settings.screen_pooling
         settings = settings.model_copy(update={"screen_pooling": 1})  # an agent pools for itself
-        self._simulator = AtariSimulators(game, settings, 1, render=render_mode is not None)
+        self._simulator = AtariEnvs(game, settings, 1, render=render_mode is not None)
         self.render_mode = render_mode
         self.observation_space = Box(0, 255, _SCREEN.shape, np.uint8)
-        self.action_space = gymnasium.spaces.Discrete(self._simulator.interface.actions)
+        self.action_space = gymnasium.spaces.Discrete(self._simulator.spec.actions)
 
-    def timed_and_pooled(self, interface: Interface) -> Interface:
+    def timed_and_pooled(self, spec: EnvSpec) -> EnvSpec:
         """Adds what the spaces of this game, which may be wrapped, do not say."""
         components = tuple(
             each.model_copy(update={"pooling": self._pooling})
             if (each.shape, each.dtype) == (_SCREEN.shape, _SCREEN.dtype)
             else each
-            for each in interface.components
+            for each in spec.components
         )
-        return interface.model_copy(update={"components": components, "frames_per_step": FRAMES_PER_STEP})
+        return spec.model_copy(update={"components": components, "frames_per_step": FRAMES_PER_STEP})
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
         super().reset(seed=seed)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayes_ucbdqn.envs.simulators import IDLE, UNSEEDED, EnvFailure, Simulators, Step, draw_seeds
+from bayes_ucbdqn.envs.vector_env import IDLE, UNSEEDED, EnvFailure, Step, VectorEnv, draw_seeds
 
 # A seeded Atari reset reloads the ROM, so an env is reseeded only once its log is this long.
 RESEED_AFTER_STEPS = 5_000
@@ -30,10 +30,10 @@ def push_rows(stacks: np.ndarray, rows: np.ndarray) -> None:
 
 
 class EnvBatch:
-    def __init__(self, simulators: Simulators, frame_stack: int, rng: np.random.Generator) -> None:
-        self.simulators = simulators
-        self.count = count = simulators.count
-        self.stacks = np.zeros((count, frame_stack, simulators.interface.row_bytes), np.uint8)
+    def __init__(self, vector_env: VectorEnv, frame_stack: int, rng: np.random.Generator) -> None:
+        self.vector_env = vector_env
+        self.count = count = vector_env.count
+        self.stacks = np.zeros((count, frame_stack, vector_env.spec.observation_bytes), np.uint8)
         self._rng = rng
         self._scores = np.zeros(count)
         self._steps = np.zeros(count, np.int64)
@@ -51,7 +51,7 @@ class EnvBatch:
 
     def send(self, actions: np.ndarray) -> None:
         self.unplayed = actions
-        self.simulators.send(actions)
+        self.vector_env.send(actions)
 
     def recv(self) -> tuple[Step, list[Episode]]:
         """The step, and the episodes that it ended. In `stacks`, their envs have started anew.
@@ -59,14 +59,14 @@ class EnvBatch:
         If an env fails, nothing has changed, so the state can be saved.
         """
         assert self.unplayed is not None
-        step = self.simulators.recv()
+        step = self.vector_env.recv()
         ended = np.flatnonzero(step.ended).tolist()
         if not ended:
             self._log(self.unplayed, step)
             return step, []
         seeds, first_rows = self._restart(step.ended)
         self._log(self.unplayed, step)
-        lengths = self._steps * self.simulators.interface.frames_per_step
+        lengths = self._steps * self.vector_env.spec.frames_per_step
         episodes = [
             Episode(self._scores[i].item(), lengths[i].item(), not step.terminated[i], step.successes.get(i))
             for i in ended
@@ -101,8 +101,8 @@ class EnvBatch:
         self._reset(np.ones(self.count, bool), self._seeds)
         for time, actions in enumerate(script, start=1):
             check_stop()
-            self.simulators.send(actions)
-            self._advance(step := self.simulators.recv())
+            self.vector_env.send(actions)
+            self._advance(step := self.vector_env.recv())
             due = step.ended | (starts == time)
             if due.any():
                 self._reset(due, np.where(starts == time, self._seeds, UNSEEDED)[due])
@@ -126,13 +126,13 @@ class EnvBatch:
         due = [len(self._logs[index]) + 1 >= RESEED_AFTER_STEPS for index in np.flatnonzero(which)]
         seeds = [draw_seeds(self._rng, 1).item() if is_due else UNSEEDED for is_due in due]
         try:
-            return seeds, self.simulators.reset(which, np.array(seeds))
+            return seeds, self.vector_env.reset(which, np.array(seeds))
         except EnvFailure:
             self._rng.bit_generator.state = before
             raise
 
     def _reset(self, which: np.ndarray, seeds: np.ndarray) -> None:
-        self._begin(which, self.simulators.reset(which, seeds))
+        self._begin(which, self.vector_env.reset(which, seeds))
 
     def _begin(self, which: np.ndarray, rows: np.ndarray) -> None:
         self.stacks[which] = self._scores[which] = self._steps[which] = 0

@@ -8,8 +8,8 @@ import numpy as np
 from gymnasium import spaces
 
 from bayes_ucbdqn.common.components import in_a_line
+from bayes_ucbdqn.common.env_spec import MASK_KEY, ActionProduct, Component, EnvSpec
 from bayes_ucbdqn.common.errors import InputError, unknown_name
-from bayes_ucbdqn.common.interface import MASK_KEY, ActionProduct, Component, Interface
 from bayes_ucbdqn.envs.settings import EnvSettings
 
 MOST_COMBINATIONS = 4096  # every head has an output for each
@@ -20,7 +20,7 @@ Keys = tuple[str | int, ...]
 
 def describe(
     observations: spaces.Space, actions: spaces.Space, settings: EnvSettings = _DEFAULTS, masks: bool = True
-) -> Interface:
+) -> EnvSpec:
     """Without `masks`, a Dict's action mask is an input like any other, as it is in older runs."""
     masked = masks and isinstance(observations, spaces.Dict) and MASK_KEY in observations.spaces
     components = tuple(
@@ -30,10 +30,10 @@ def describe(
     )
     if not components:
         raise InputError(f"nothing in the observations {observations} can be an input to a network")
-    return Interface(parts=components, masked=masked, mask_in_observation=masked, **_actions(actions))
+    return EnvSpec(parts=components, masked=masked, mask_in_observation=masked, **_actions(actions))
 
 
-def require_fit(stored: Interface, found: Interface) -> None:
+def require_fit(stored: EnvSpec, found: EnvSpec) -> None:
     """Refuses an env whose observations or actions a run cannot take. How it reads them is its own choice."""
     if (before := _layout(stored)) != (now := _layout(found)):
         old, new = next(pair for pair in zip(before, now, strict=False) if pair[0] != pair[1])
@@ -131,14 +131,14 @@ def _choices(space: spaces.Discrete | spaces.MultiDiscrete) -> dict[str, Any]:
     }
 
 
-def _layout(interface: Interface) -> list[str]:
+def _layout(spec: EnvSpec) -> list[str]:
     """In words, what an env decides of an interface."""
-    product = interface.action_product
+    product = spec.action_product
     words = [
-        f"{interface.actions} actions from {interface.first_action}" + (f" ({product})" if product else ""),
-        f"{len(interface.components)} array(s) in an observation",
+        f"{spec.actions} actions from {spec.first_action}" + (f" ({product})" if product else ""),
+        f"{len(spec.components)} array(s) in an observation",
     ]
-    for each in interface.components:
+    for each in spec.components:
         pixels = each.scale != 1 or each.kind == "symbols"
         values = f"{each.counts} values from {each.starts}" if each.kind == "discrete" else each.dtype
         words.append(f"{each.label} as {each.stored_shape} of {values}{' up to 255' * pixels}")

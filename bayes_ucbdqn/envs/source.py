@@ -8,19 +8,19 @@ from typing import Any
 
 import gymnasium
 
+from bayes_ucbdqn.common.env_spec import EnvSpec
 from bayes_ucbdqn.common.errors import InputError, unknown_name
-from bayes_ucbdqn.common.interface import Interface
 from bayes_ucbdqn.common.plugins import import_extra, import_user_module, is_reference
-from bayes_ucbdqn.envs.atari import AtariGame, AtariSimulators
+from bayes_ucbdqn.envs.atari import AtariEnvs, AtariGame
 from bayes_ucbdqn.envs.deep_sea import NumberedDeepSea, find_sea
 from bayes_ucbdqn.envs.deep_sea.score import Tally
 from bayes_ucbdqn.envs.games import find_game, playable_games
-from bayes_ucbdqn.envs.generic import GymnasiumSimulators
+from bayes_ucbdqn.envs.generic import GymnasiumEnvs
 from bayes_ucbdqn.envs.generic.making import Borrowed, EnvFactory, Wrapper, find_wrappers, make, wrapped
 from bayes_ucbdqn.envs.generic.stacks import stacked
 from bayes_ucbdqn.envs.observations import require_fit
 from bayes_ucbdqn.envs.settings import EnvSettings, name_of
-from bayes_ucbdqn.envs.simulators import Simulators, StopRule
+from bayes_ucbdqn.envs.vector_env import StopRule, VectorEnv
 
 EnvLike = str | EnvFactory | gymnasium.Env
 
@@ -51,26 +51,26 @@ class EnvSource:
             source = _named(self.gymnasium_id)
         return replace(source, wrappers=find_wrappers(given.get("wrappers")))
 
-    def simulators(
+    def vector_env(
         self,
         settings: EnvSettings,
         count: int,
         threads: int = 1,
         render: bool = False,
-        stored: Interface | None = None,
-    ) -> Simulators:
+        stored: EnvSpec | None = None,
+    ) -> VectorEnv:
         """Running copies. With a run's `stored` interface they are read as that says, or refused."""
         if self._is_native(settings):
-            games = AtariSimulators(self.name, settings, count, threads, render)
-            require_fit(stored or games.interface, games.interface)
+            games = AtariEnvs(self.name, settings, count, threads, render)
+            require_fit(stored or games.spec, games.spec)
             return games
-        return GymnasiumSimulators(
+        return GymnasiumEnvs(
             partial(self._make, settings, "rgb_array" if render else None), settings, count, stored
         )
 
     def probe(
-        self, settings: EnvSettings, stored: Interface | None = None, several: bool = True
-    ) -> tuple[Interface, Sequence[str]]:
+        self, settings: EnvSettings, stored: EnvSpec | None = None, several: bool = True
+    ) -> tuple[EnvSpec, Sequence[str]]:
         """The interface for a run, and notes for its user. Refuses an env that the run could not use.
 
         `several` says that the run needs more than one copy at a time.
@@ -81,18 +81,18 @@ class EnvSource:
                 "eval_period_frames = 0. For more, pass its class or a function that makes it"
             )
         if self._is_native(settings):
-            simulators = self.simulators(settings, 1, stored=stored)
+            vector_env = self.vector_env(settings, 1, stored=stored)
         else:
-            simulators = GymnasiumSimulators(
+            vector_env = GymnasiumEnvs(
                 partial(self._make, settings, None), settings, 1 + several, stored, look=True
             )
-        with closing(simulators):
-            notes = list(simulators.notes)
+        with closing(vector_env):
+            notes = list(vector_env.notes)
         if stored and self.is_instance:
             notes.append(
                 "env instances of one class cannot be told apart, so this is taken for the run's own"
             )
-        return simulators.interface, notes
+        return vector_env.spec, notes
 
     def stop_rule(self, settings: EnvSettings) -> StopRule | None:
         """A new one: Deep Sea's, or what `stop_rule(**env_kwargs)` of the env's class or function returns."""

@@ -9,8 +9,8 @@ from typing import Any, Self
 import numpy as np
 from gymnasium import spaces
 
+from bayes_ucbdqn.common.env_spec import EnvSpec
 from bayes_ucbdqn.common.errors import InputError
-from bayes_ucbdqn.common.interface import Interface
 from bayes_ucbdqn.envs.observations import describe
 from bayes_ucbdqn.envs.settings import EnvSettings
 from bayes_ucbdqn.offline.checks import Checker
@@ -51,7 +51,7 @@ class ArrayLog:
                 raise InputError(f"arrays: {name} is not an array of numbers: {error}") from error
         return cls("arrays", columns)
 
-    def describe(self, settings: EnvSettings) -> Interface:
+    def describe(self, settings: EnvSettings) -> EnvSpec:
         """A single integer is the number of a state, and bytes in two or more dimensions are pixels."""
         column = self._columns["observations"]
         space: spaces.Space
@@ -65,9 +65,9 @@ class ArrayLog:
             space = spaces.Box(-np.inf, np.inf, column.shape[1:])
         return describe(space, spaces.Discrete(self._count("actions")), settings)
 
-    def read(self, interface: Interface) -> Iterator[Steps]:
+    def read(self, spec: EnvSpec) -> Iterator[Steps]:
         """A step that does not lead to the next row's observation is a gap, and counts as a time-out."""
-        pieces = (_steps(check, piece, interface) for check, piece in self._pieces(*self._columns))
+        pieces = (_steps(check, piece, spec) for check, piece in self._pieces(*self._columns))
         for steps, following in pairwise(chain(pieces, [None])):
             assert steps is not None
             steps.truncated[:-1] |= (steps.next_rows[:-1] != steps.rows[1:]).any(axis=1)
@@ -121,12 +121,12 @@ def _filled_in(check: Checker, piece: Mapping[str, np.ndarray], ended: np.ndarra
     return np.where(ended.reshape(-1, *[1] * (after.ndim - 1)), before, after)
 
 
-def _steps(check: Checker, piece: Mapping[str, np.ndarray], interface: Interface) -> Steps:
+def _steps(check: Checker, piece: Mapping[str, np.ndarray], spec: EnvSpec) -> Steps:
     never = np.zeros_like(piece["terminations"])
     return Steps(
-        rows=check.rows("observations", piece["observations"], interface),
-        next_rows=check.rows("next_observations", piece["next_observations"], interface),
-        actions=check.actions(piece["actions"], interface),
+        rows=check.rows("observations", piece["observations"], spec),
+        next_rows=check.rows("next_observations", piece["next_observations"], spec),
+        actions=check.actions(piece["actions"], spec),
         rewards=check.rewards(piece["rewards"]),
         terminated=piece["terminations"],
         truncated=check.flags("truncations", piece.get("truncations", never)),

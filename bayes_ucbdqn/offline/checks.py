@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from bayes_ucbdqn.common.env_spec import ActionProduct, Component, EnvSpec
 from bayes_ucbdqn.common.errors import InputError
-from bayes_ucbdqn.common.interface import ActionProduct, Component, Interface
 
 _LARGEST = np.finfo(np.float32).max
 
@@ -20,9 +20,9 @@ class Checker:
     place: str  # the file, or the dataset and its episode
     first_row: int = 0
 
-    def rows(self, name: str, observations: Any, interface: Interface) -> np.ndarray:
-        """T observations, stacked as Gymnasium stacks them, as (T, row_bytes)."""
-        for component in interface.components:
+    def rows(self, name: str, observations: Any, spec: EnvSpec) -> np.ndarray:
+        """T observations, stacked as Gymnasium stacks them, as (T, observation_bytes)."""
+        for component in spec.components:
             label = name + "".join(f"[{key!r}]" for key in component.path)
             try:
                 values = reduce(getitem, component.path, observations)
@@ -30,29 +30,29 @@ class Checker:
                 raise InputError(f"{self.place} has no {label}, which the env's observations have") from None
             self._check_component(label, np.asarray(values), component)
         try:
-            return interface.pack(observations)
+            return spec.pack(observations)
         except ValueError as error:
             raise InputError(f"{self.place}: {error}") from error
 
-    def actions(self, values: np.ndarray, interface: Interface) -> np.ndarray:
+    def actions(self, values: np.ndarray, spec: EnvSpec) -> np.ndarray:
         """As indices."""
         self.require_discrete(values)
-        if (product := interface.action_product) is None:
-            first = interface.first_action
-            return self.whole_numbers("actions", values, first, first + interface.actions - 1) - first
+        if (product := spec.action_product) is None:
+            first = spec.first_action
+            return self.whole_numbers("actions", values, first, first + spec.actions - 1) - first
         self._require_shape("actions", values, product.shape)
         self._require_choices("actions", values, product)
-        return interface.action_index(values)
+        return spec.action_index(values)
 
-    def forbidden(self, masks: np.ndarray, interface: Interface) -> np.ndarray:
+    def illegal(self, masks: np.ndarray, spec: EnvSpec) -> np.ndarray:
         """An env's masks as bool (T, actions)."""
-        forbidden = np.zeros((len(masks), interface.actions), bool)
+        illegal = np.zeros((len(masks), spec.actions), bool)
         for row, mask in enumerate(masks):
             try:
-                forbidden[row] = interface.forbidden(mask)
+                illegal[row] = spec.illegal(mask)
             except ValueError as error:
                 raise InputError(f"{self.place}, row {self.first_row + row}: {error}") from error
-        return forbidden
+        return illegal
 
     def rewards(self, values: np.ndarray) -> np.ndarray:
         values = self._one_per_row("rewards", values)

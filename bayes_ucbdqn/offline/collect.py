@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
+from bayes_ucbdqn.common.env_spec import MASK_KEY, EnvSpec
 from bayes_ucbdqn.common.errors import InputError
-from bayes_ucbdqn.common.interface import MASK_KEY, Interface
 from bayes_ucbdqn.deep.actor import Actor
 from bayes_ucbdqn.deep.networks.q_network import QNetwork
 from bayes_ucbdqn.envs.batch import push_rows
 from bayes_ucbdqn.envs.observations import chosen
-from bayes_ucbdqn.envs.simulators import Simulators, Step, draw_seeds
 from bayes_ucbdqn.envs.source import find_evaluation_env
+from bayes_ucbdqn.envs.vector_env import Step, VectorEnv, draw_seeds
 from bayes_ucbdqn.offline.datasets import new_dataset_path, write_dataset
 from bayes_ucbdqn.runs.config.plan import CODE_SETTINGS, Plan
 from bayes_ucbdqn.runs.evaluation.episodes import evaluation_view
@@ -52,9 +52,11 @@ def collect(
     plain = config.model_copy(update={"frame_stack": 1, "screen_pooling": 1})
     with closing(source.single(plain)) as env:
         space, actions = chosen(env.observation_space, config.observation_keys), env.action_space
-        spec = env.spec if space == env.observation_space else None  # it must give these very observations
+        registered = (
+            env.spec if space == env.observation_space else None
+        )  # it must give these very observations
     with (
-        closing(source.simulators(plain, 1, stored=_unpooled(network.interface))) as simulator,
+        closing(source.vector_env(plain, 1, stored=_unpooled(network.spec))) as simulator,
         torch_configured(next(network.parameters()).device, config.threads or 1, config.precision),
     ):
         player = _Player(simulator, network, plan, check_stop)
@@ -62,31 +64,31 @@ def collect(
             dataset_id,
             player.episodes(steps, space),
             spaces=(space, actions),
-            spec=spec,
-            interface=simulator.interface,
+            registered=registered,
+            spec=simulator.spec,
             description=f"{config.agent} on {source.name}, with epsilon {config.eval_epsilon:g}",
         )
     return Collected(path, player.returns)
 
 
-def _unpooled(interface: Interface) -> Interface:
-    components = tuple(each.model_copy(update={"pooling": 1}) for each in interface.components)
-    return interface.model_copy(update={"components": components})
+def _unpooled(spec: EnvSpec) -> EnvSpec:
+    components = tuple(each.model_copy(update={"pooling": 1}) for each in spec.components)
+    return spec.model_copy(update={"components": components})
 
 
 class _Player:
     def __init__(
-        self, simulator: Simulators, network: QNetwork, plan: Plan, check_stop: Callable[[], None]
+        self, simulator: VectorEnv, network: QNetwork, plan: Plan, check_stop: Callable[[], None]
     ) -> None:
         self.returns: list[float] = []
         self._simulator, self._check_stop = simulator, check_stop
-        self._config, self._seen_as = plan.config, network.interface
+        self._config, self._seen_as = plan.config, network.spec
         self._rng = stream(plan.config.seed, "collection")
         self._actor = Actor(network, evaluation_view(plan), plan.config, self._rng, envs=1)
 
     def episodes(self, steps: int, space: spaces.Space) -> Iterator[dict[str, Any]]:
         """In Minari's form. The one in which the steps run out ends as truncated."""
-        interface = self._simulator.interface
+        spec = self._simulator.spec
         while steps:
             seeds = draw_seeds(self._rng, 1)
             first = self._simulator.reset(np.array([True]), seeds)
@@ -100,13 +102,13 @@ class _Player:
                 self.returns.append(rewards.sum().item())
             truncated[-1] |= not terminated[-1]
             infos = {"life_lost": np.append(False, life_lost)} if life_lost.any() else {}
-            if interface.masked and not interface.mask_in_observation:
-                infos[MASK_KEY] = interface.mask_in(rows)
+            if spec.masked and not spec.mask_in_observation:
+                infos[MASK_KEY] = spec.mask_in(rows)
             steps -= len(actions)
             yield {
                 "seed": seeds.item(),
-                "observations": _as_declared(interface.observation(rows), space),
-                "actions": interface.env_action(np.concatenate(actions)),
+                "observations": _as_declared(spec.observation(rows), space),
+                "actions": spec.env_action(np.concatenate(actions)),
                 "rewards": rewards,
                 "terminations": terminated,
                 "truncations": truncated,
@@ -114,13 +116,13 @@ class _Player:
             }
 
     def _play(self, row: np.ndarray, most_steps: int) -> Iterator[tuple[np.ndarray, Step]]:
-        interface, seen_as = self._simulator.interface, self._seen_as
-        stack = np.zeros((1, self._config.frame_stack, seen_as.row_bytes), np.uint8)
+        spec, seen_as = self._simulator.spec, self._seen_as
+        stack = np.zeros((1, self._config.frame_stack, seen_as.observation_bytes), np.uint8)
         self._actor.begin_episodes(np.array([0]))
         for _ in range(most_steps):
             self._check_stop()
-            is_pooled = seen_as.row_bytes != interface.row_bytes
-            push_rows(stack, seen_as.pack(interface.observation(row)) if is_pooled else row)
+            is_pooled = seen_as.observation_bytes != spec.observation_bytes
+            push_rows(stack, seen_as.pack(spec.observation(row)) if is_pooled else row)
             action = self._actor.act(stack, self._config.eval_epsilon)
             self._simulator.send(action)
             step = self._simulator.recv()

@@ -8,11 +8,11 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium.envs.registration import EnvSpec
+from gymnasium.envs import registration
 from pydantic import TypeAdapter
 
+from bayes_ucbdqn.common.env_spec import MASK_KEY, EnvSpec
 from bayes_ucbdqn.common.errors import InputError, RunError
-from bayes_ucbdqn.common.interface import MASK_KEY, Interface
 from bayes_ucbdqn.common.plugins import import_extra
 from bayes_ucbdqn.envs.observations import describe
 from bayes_ucbdqn.envs.settings import EnvSettings
@@ -64,9 +64,9 @@ class MinariLog:
         if min(self.steps, self._episodes) < 1:
             raise InputError(f"{name} is empty")
 
-    def describe(self, settings: EnvSettings) -> Interface:
+    def describe(self, settings: EnvSettings) -> EnvSpec:
         try:
-            interface = describe(self._storage.observation_space, self._storage.action_space, settings)
+            spec = describe(self._storage.observation_space, self._storage.action_space, settings)
         except InputError as error:
             raise InputError(f"{self.name}: {error}") from error
         symbols = {"kind": "symbols", "scale": 1.0, "channel_axis": "last"}
@@ -74,18 +74,18 @@ class MinariLog:
             each.model_copy(update=symbols | {"counts": counts})
             if (counts := self._symbols.get(each.label))
             else each
-            for each in interface.components
+            for each in spec.components
         )
-        masked = interface.masked or MASK_KEY in (next(self._read_episodes())["infos"] or {})
-        return interface.model_copy(update={"components": components, "masked": masked})
+        masked = spec.masked or MASK_KEY in (next(self._read_episodes())["infos"] or {})
+        return spec.model_copy(update={"components": components, "masked": masked})
 
-    def read(self, interface: Interface) -> Iterator[Steps]:
+    def read(self, spec: EnvSpec) -> Iterator[Steps]:
         actions = self._storage.action_space
-        if isinstance(actions, gymnasium.spaces.Discrete) and actions.n != interface.actions:
-            raise InputError(f"{self.name} has {actions.n} actions, but the env has {interface.actions}")
+        if isinstance(actions, gymnasium.spaces.Discrete) and actions.n != spec.actions:
+            raise InputError(f"{self.name} has {actions.n} actions, but the env has {spec.actions}")
         steps = 0
         for episode in self._read_episodes():
-            piece = _steps(Checker(f"{self.name}, episode {episode['id']}"), episode, interface)
+            piece = _steps(Checker(f"{self.name}, episode {episode['id']}"), episode, spec)
             if len(piece.actions):
                 steps += len(piece.actions)
                 yield piece
@@ -106,13 +106,13 @@ class MinariLog:
             raise InputError(f"Minari cannot read {self.name}: {type(error).__name__}: {error}") from error
 
 
-def _steps(check: Checker, episode: Mapping[str, Any], interface: Interface) -> Steps:
-    rows = check.rows("observations", episode["observations"], interface)
+def _steps(check: Checker, episode: Mapping[str, Any], spec: EnvSpec) -> Steps:
+    rows = check.rows("observations", episode["observations"], spec)
     infos = episode["infos"] or {}
     steps = Steps(
         rows=rows[:-1],
         next_rows=rows[1:],
-        actions=check.actions(episode["actions"], interface),
+        actions=check.actions(episode["actions"], spec),
         rewards=check.rewards(episode["rewards"]),
         terminated=check.flags("terminations", episode["terminations"]),
         truncated=check.flags("truncations", episode["truncations"]),
@@ -125,22 +125,22 @@ def _steps(check: Checker, episode: Mapping[str, Any], interface: Interface) -> 
             f"everything else, but there are: {lengths}, truncations {len(steps.truncated)}"
         )
     steps.truncated[-1:] |= ~steps.terminated[-1:]
-    if interface.masked:
-        _apply_masks(check, rows[:, -interface.actions :], infos.get(MASK_KEY), steps.actions, interface)
+    if spec.masked:
+        _apply_masks(check, rows[:, -spec.actions :], infos.get(MASK_KEY), steps.actions, spec)
     return steps
 
 
 def _apply_masks(
-    check: Checker, forbidden: np.ndarray, masks: np.ndarray | None, actions: np.ndarray, interface: Interface
+    check: Checker, illegal: np.ndarray, masks: np.ndarray | None, actions: np.ndarray, spec: EnvSpec
 ) -> None:
-    """`forbidden` is the end of an episode's rows, which takes `masks` unless the observations had them."""
-    if masks is not None and not interface.mask_in_observation:
-        if len(masks) != len(forbidden):
-            raise InputError(f"{check.place}: {len(forbidden)} observations, but {len(masks)} action masks")
-        forbidden[:] = check.forbidden(masks, interface)
-    if forbidden[-1].all():  # the last state of a truncated episode still gets a value
-        forbidden[-1] = 0
-    is_legal = forbidden[np.arange(len(actions)), actions] == 0
+    """`illegal` is the end of an episode's rows, which takes `masks` unless the observations had them."""
+    if masks is not None and not spec.mask_in_observation:
+        if len(masks) != len(illegal):
+            raise InputError(f"{check.place}: {len(illegal)} observations, but {len(masks)} action masks")
+        illegal[:] = check.illegal(masks, spec)
+    if illegal[-1].all():  # the last state of a truncated episode still gets a value
+        illegal[-1] = 0
+    is_legal = illegal[np.arange(len(actions)), actions] == 0
     check.require("actions", actions, is_legal, "its mask forbids that action")
 
 
@@ -157,12 +157,12 @@ def write_dataset(
     episodes: Iterable[Mapping[str, Any]],
     *,
     spaces: tuple[gymnasium.Space, gymnasium.Space],
-    spec: EnvSpec | None,
-    interface: Interface,
+    registered: registration.EnvSpec | None,
+    spec: EnvSpec,
     description: str,
 ) -> Path:
     """Writes one episode at a time, with images as they are. The dataset appears only once it is whole."""
-    symbols = {each.label: each.counts for each in interface.components if each.kind == "symbols"}
+    symbols = {each.label: each.counts for each in spec.components if each.kind == "symbols"}
     metadata = {"dataset_id": dataset_id, "minari_version": minari.__version__, "description": description}
     path = new_dataset_path(dataset_id)
     try:
@@ -170,7 +170,7 @@ def write_dataset(
         with tempfile.TemporaryDirectory(prefix=".", dir=path.parent) as hidden:
             draft = Path(hidden, path.name)
             draft.mkdir()
-            storage = _Storage.new(draft / "data", *spaces, spec, jpeg_encoding=False)
+            storage = _Storage.new(draft / "data", *spaces, registered, jpeg_encoding=False)
             storage.update_episodes(minari.data_collector.EpisodeBuffer(**episode) for episode in episodes)
             storage.update_metadata(metadata | {_SYMBOLS: symbols})
             draft.rename(path)

@@ -6,16 +6,16 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from bayes_ucbdqn.common.env_spec import EnvSpec
 from bayes_ucbdqn.common.files import digest
-from bayes_ucbdqn.common.interface import Interface
 from bayes_ucbdqn.envs.settings import EnvSettings
 
 
 class Steps(NamedTuple):
     """T successive steps of a log."""
 
-    rows: np.ndarray  # (T, row_bytes)
-    next_rows: np.ndarray  # (T, row_bytes): what each step led to
+    rows: np.ndarray  # (T, observation_bytes)
+    next_rows: np.ndarray  # (T, observation_bytes): what each step led to
     actions: np.ndarray  # (T,), counted from 0
     rewards: np.ndarray  # (T,)
     terminated: np.ndarray  # (T,)
@@ -29,10 +29,10 @@ class Log(Protocol):
     name: str
     steps: int
 
-    def describe(self, settings: EnvSettings) -> Interface:
+    def describe(self, settings: EnvSettings) -> EnvSpec:
         """The observations and actions, as far as the log alone tells."""
 
-    def read(self, interface: Interface) -> Iterator[Steps]:
+    def read(self, spec: EnvSpec) -> Iterator[Steps]:
         """All steps in order. Raises an `InputError` that names the first bad entry."""
 
 
@@ -44,10 +44,10 @@ class Survey(NamedTuple):
     lowest_action: int
 
 
-def survey(log: Log, interface: Interface, check_stop: Callable[[], None]) -> Survey:
-    episodes, lowest_action = 0, interface.actions
+def survey(log: Log, spec: EnvSpec, check_stop: Callable[[], None]) -> Survey:
+    episodes, lowest_action = 0, spec.actions
     checksums = [hashlib.sha256() for _ in Steps._fields]  # apart, so the pieces' size has no effect
-    for steps in log.read(interface):
+    for steps in log.read(spec):
         check_stop()
         episodes += int((steps.terminated | steps.truncated).sum())
         lowest_action = int(steps.actions.min(initial=lowest_action))

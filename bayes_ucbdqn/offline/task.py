@@ -8,8 +8,8 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, NoReturn
 
+from bayes_ucbdqn.common.env_spec import EnvSpec
 from bayes_ucbdqn.common.errors import InputError
-from bayes_ucbdqn.common.interface import Interface
 from bayes_ucbdqn.common.machine import available_memory, format_bytes
 from bayes_ucbdqn.envs.observations import require_fit
 from bayes_ucbdqn.envs.settings import EnvSettings
@@ -60,7 +60,7 @@ class OfflineTask:
         self._named = self._env = None if env is None or env == "" else find_env(env)
         self._check_stop = check_stop
         self._survey = cache(partial(survey, self._log, check_stop=check_stop))
-        self._interfaces: dict[str, Interface] = {}
+        self._specs: dict[str, EnvSpec] = {}
 
     def plan(self, given: Mapping[str, Any], stored: Mapping[str, Any] | None) -> Plan:
         given = {key: value for key, value in given.items() if key not in ("env", "data")}
@@ -68,9 +68,9 @@ class OfflineTask:
             raise InputError(f"an offline run plays no training episodes, so it takes no {key}")
         self._env = self._named and self._named.for_run(given, stored)
         plan = self._new_plan(given) if stored is None else self._stored_plan(given, stored)
-        config, interface = plan.config, self._describe(plan.config)
-        self._require_room(self._log.steps * interface.row_bytes)  # before the time that reading takes
-        found = self._survey(interface)
+        config, spec = plan.config, self._describe(plan.config)
+        self._require_room(self._log.steps * spec.observation_bytes)  # before the time that reading takes
+        found = self._survey(spec)
         if stored is not None:
             if not config.data.endswith(f"#{found.checksum}"):
                 raise InputError(
@@ -85,29 +85,27 @@ class OfflineTask:
         derived = {"data": f"{self.name}#{found.checksum}", "replay_steps": room}
         return replace(plan, config=config.model_copy(update=derived))
 
-    def interface(self, plan: Plan, stored: Interface | None) -> Interface:
+    def spec(self, plan: Plan, stored: EnvSpec | None) -> EnvSpec:
         found = self._describe(plan.config)
         require_fit(stored or found, found)
         return stored or found
 
-    def claim(self, plan: Plan, interface: Interface) -> Resources:
+    def claim(self, plan: Plan, spec: EnvSpec) -> Resources:
         try:
-            return claim_resources(plan, interface)
+            return claim_resources(plan, spec)
         except InputError:  # its advice, a smaller replay, is of no use for a log
-            needs = Needs.of(plan, interface)
+            needs = Needs.of(plan, spec)
             self._require_room(needs.replay.nbytes, besides=needs.bytes_without_replay)
             raise
 
-    def trainer(
-        self, plan: Plan, interface: Interface, resources: Resources
-    ) -> AbstractContextManager[Trainee]:
+    def trainer(self, plan: Plan, spec: EnvSpec, resources: Resources) -> AbstractContextManager[Trainee]:
         actions_guessed = isinstance(self._log, ArrayLog) and not self._env
         if actions_guessed and self._survey(self._describe(plan.config)).lowest_action:
             warn(
                 f"{self.name} never takes action 0, but the agent has it among its "
-                f"{interface.actions} actions. If it does not exist, number the log's actions from 0"
+                f"{spec.actions} actions. If it does not exist, number the log's actions from 0"
             )
-        return nullcontext(LogTrainer(plan, interface, resources, self._log, self._check_stop))
+        return nullcontext(LogTrainer(plan, spec, resources, self._log, self._check_stop))
 
     def evaluation_env(self, plan: Plan) -> EnvSource | None:
         return self._env
@@ -133,16 +131,16 @@ class OfflineTask:
         kept = {"env": self._env.name if self._env else "", "replay_steps": stored["replay_steps"]}
         return stored_plan(stored, {**given, **kept})
 
-    def _describe(self, config: Config) -> Interface:
+    def _describe(self, config: Config) -> EnvSpec:
         key = config.model_dump_json(include=set(EnvSettings.model_fields))
-        if key not in self._interfaces:
+        if key not in self._specs:
             if self._env:
-                self._interfaces[key], notes = self._env.probe(config, several=False)
+                self._specs[key], notes = self._env.probe(config, several=False)
                 for note in notes:
                     warn(note)
             else:
-                self._interfaces[key] = _pooled(self._log.describe(config), config.screen_pooling)
-        return self._interfaces[key]
+                self._specs[key] = _pooled(self._log.describe(config), config.screen_pooling)
+        return self._specs[key]
 
     def _require_room(self, size: int, besides: int = 0) -> None:
         if 0 <= (room := available_memory() - besides) < size:
@@ -153,12 +151,12 @@ class OfflineTask:
             )
 
 
-def _pooled(interface: Interface, pooling: int) -> Interface:
+def _pooled(spec: EnvSpec, pooling: int) -> EnvSpec:
     """Atari's screens shrink as they do online."""
     components = tuple(
         each.model_copy(update={"pooling": pooling})
         if each.kind == "image" and each.shape == (84, 84)
         else each
-        for each in interface.components
+        for each in spec.components
     )
-    return interface.model_copy(update={"components": components})
+    return spec.model_copy(update={"components": components})

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+from bayes_ucbdqn.common.env_spec import EnvSpec
 from bayes_ucbdqn.common.errors import InputError
-from bayes_ucbdqn.common.interface import Interface
 from bayes_ucbdqn.deep.replay.ring import Ring
 from bayes_ucbdqn.envs.batch import Episode
 from bayes_ucbdqn.offline.filling import fill
@@ -16,10 +16,10 @@ from bayes_ucbdqn.runs.student import Student
 
 class LogTrainer(Student):
     def __init__(
-        self, plan: Plan, interface: Interface, resources: Resources, log: Log, check_stop: Callable[[], None]
+        self, plan: Plan, spec: EnvSpec, resources: Resources, log: Log, check_stop: Callable[[], None]
     ) -> None:
-        super().__init__(plan, interface, resources)
-        fill(self, log.read(interface), check_stop)
+        super().__init__(plan, spec, resources)
+        fill(self, log.read(spec), check_stop)
         if (needed := self.replay.records.written) > len(self.replay):
             raise InputError(
                 f"with the agent's pseudo-records, {log.name} does not fit in the replay: "

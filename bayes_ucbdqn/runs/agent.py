@@ -12,8 +12,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from bayes_ucbdqn.common.env_spec import MASK_KEY, EnvSpec
 from bayes_ucbdqn.common.errors import InputError
-from bayes_ucbdqn.common.interface import MASK_KEY, Interface
 from bayes_ucbdqn.common.settings import merge, nested
 from bayes_ucbdqn.deep.networks.q_network import QNetwork
 from bayes_ucbdqn.deep.views import legal_scores, require_defined
@@ -57,16 +57,16 @@ class TrainedAgent:
 
         A policy that keeps the heads apart follows the first.
         """
-        return self.network.interface.env_action(self._best([observation], [mask])[0])
+        return self.network.spec.env_action(self._best([observation], [mask])[0])
 
     def act_batch(self, observations: Any, masks: Any = None) -> np.ndarray:
         """An action for each observation, from a list of them or a batch as a vector env gives it."""
-        interface = self.network.interface
-        observations = _one_by_one(observations, interface)
+        spec = self.network.spec
+        observations = _one_by_one(observations, spec)
         masks = [None] * len(observations) if masks is None else masks
         if not observations or len(masks) != len(observations):
             raise InputError(f"a batch of {len(observations)} observation(s) came with {len(masks)} mask(s)")
-        return interface.env_action(self._best(observations, masks))
+        return spec.env_action(self._best(observations, masks))
 
     def export(self, path: str | PathLike[str]) -> None:
         """Writes the policy as an `.onnx` or `.pt2` file that runs without this package."""
@@ -75,20 +75,20 @@ class TrainedAgent:
         export(self.network, self._plan, Path(path))
 
     def _best(self, observations: Sequence[Any], masks: Sequence[Any]) -> np.ndarray:
-        interface, view = self.network.interface, evaluation_view(self._plan)
+        spec, view = self.network.spec, evaluation_view(self._plan)
         stacks = np.stack([self._pack(observation) for observation in observations])
-        forbidden = interface.forbidden_in(stacks[:, -1]).copy()
+        illegal = spec.illegal_in(stacks[:, -1]).copy()
         for row, mask in enumerate(masks):
             if mask is not None:
                 with _as_bad_input():
-                    forbidden[row] = interface.forbidden(mask)
-            elif interface.masked and not interface.mask_in_observation and not self._has_warned:
+                    illegal[row] = spec.illegal(mask)
+            elif spec.masked and not spec.mask_in_observation and not self._has_warned:
                 self._has_warned = True
                 warn("the agent learnt with action masks, and may choose an illegal action without `mask`")
-        if forbidden.all(axis=1).any():
+        if illegal.all(axis=1).any():
             raise InputError("an action mask allows no action")
         q = self._q(stacks)
-        ruled_out = torch.from_numpy(forbidden).to(q.device) if forbidden.any() else None
+        ruled_out = torch.from_numpy(illegal).to(q.device) if illegal.any() else None
         scores = legal_scores(view, q, ruled_out, self._plan.config)[:, 0]
         require_defined(view, q, scores)
         return scores.argmax(dim=1).cpu().numpy()
@@ -98,7 +98,7 @@ class TrainedAgent:
             isinstance(observation, tuple) and len(observation) == 2 and isinstance(observation[1], dict)
         )
         with _as_bad_input(". Note that reset returns (observation, info)" * is_a_pair):
-            stack, expected = self.network.interface.pack(observation), self._plan.config.frame_stack
+            stack, expected = self.network.spec.pack(observation), self._plan.config.frame_stack
         if len(stack) != expected:
             raise InputError(
                 f"expected {expected} stacked observation(s), as make_env gives, not {len(stack)}. "
@@ -119,11 +119,11 @@ def _as_bad_input(hint: str = "") -> Iterator[None]:
         raise InputError(f"{error}{hint}") from None
 
 
-def _one_by_one(batch: Any, interface: Interface) -> list[Any]:
+def _one_by_one(batch: Any, spec: EnvSpec) -> list[Any]:
     """A vector env batches a Dict or a Tuple entry by entry."""
-    paths: list[Any] = [component.path for component in interface.components]
+    paths: list[Any] = [component.path for component in spec.components]
     if not paths[0] or not isinstance(batch, Mapping if isinstance(paths[0][0], str) else tuple):
         return list(batch)
-    paths += [(MASK_KEY,)] if interface.mask_in_observation and MASK_KEY in batch else []
+    paths += [(MASK_KEY,)] if spec.mask_in_observation and MASK_KEY in batch else []
     entries = [reduce(getitem, path, batch) for path in paths]
     return [merge(*map(nested, paths, values)) for values in zip(*entries, strict=True)]

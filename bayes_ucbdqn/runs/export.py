@@ -13,9 +13,9 @@ import torch
 from torch import Tensor, nn
 
 from bayes_ucbdqn.common.components import Component
+from bayes_ucbdqn.common.env_spec import MASK_KEY, ActionProduct
 from bayes_ucbdqn.common.errors import InputError, RunError
 from bayes_ucbdqn.common.files import write_atomically
-from bayes_ucbdqn.common.interface import MASK_KEY, ActionProduct
 from bayes_ucbdqn.common.plugins import import_extra
 from bayes_ucbdqn.deep.networks.inputs import torso_inputs
 from bayes_ucbdqn.deep.networks.q_network import QNetwork
@@ -35,35 +35,35 @@ class Policy(nn.Module):
         super().__init__()
         self.network = copy.deepcopy(network).cpu().requires_grad_(False)
         self.network.autocast = False
-        self._interface, self._config = network.interface, plan.config
+        self._spec, self._config = network.spec, plan.config
         self._view = evaluation_view(plan)
-        indices = torch.arange(self._interface.actions).numpy()
-        self.env_actions = nn.Buffer(torch.from_numpy(self._interface.env_action(indices)).long())
+        indices = torch.arange(self._spec.actions).numpy()
+        self.env_actions = nn.Buffer(torch.from_numpy(self._spec.env_action(indices)).long())
         self.eval()
 
     def examples(self) -> dict[str, Tensor]:
         """An input of each name, in order."""
-        interface, stack = self._interface, self._config.frame_stack
+        spec, stack = self._spec, self._config.frame_stack
         batch = (_EXAMPLE_BATCH, stack) if stack > 1 else (_EXAMPLE_BATCH,)
         inputs = {
             _input_name(each): torch.zeros(*batch, *each.shape, dtype=_DTYPES[each.dtype])
-            for each in interface.components
+            for each in spec.components
         }
-        if interface.masked:
-            inputs[MASK_KEY] = torch.ones(_EXAMPLE_BATCH, interface.actions, dtype=torch.int8)
+        if spec.masked:
+            inputs[MASK_KEY] = torch.ones(_EXAMPLE_BATCH, spec.actions, dtype=torch.int8)
         return inputs
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, Tensor]:
-        interface = self._interface
-        arrays = [self._as_stored(*pair) for pair in zip(inputs, interface.components, strict=False)]
-        q = self.network(torso_inputs(arrays, interface))
-        forbidden = self._forbidden(inputs[-1]) if interface.masked else None
-        return self.env_actions[best_actions(self._view, q, forbidden, self._config)[:, 0]], q
+        spec = self._spec
+        arrays = [self._as_stored(*pair) for pair in zip(inputs, spec.components, strict=False)]
+        q = self.network(torso_inputs(arrays, spec))
+        illegal = self._illegal(inputs[-1]) if spec.masked else None
+        return self.env_actions[best_actions(self._view, q, illegal, self._config)[:, 0]], q
 
     @property
     def takes_two_kinds_of_mask(self) -> bool:
-        product = self._interface.action_product
-        return self._interface.masked and product is not None and len(product.counts) > 1
+        product = self._spec.action_product
+        return self._spec.masked and product is not None and len(product.counts) > 1
 
     def _as_stored(self, values: Tensor, component: Component) -> Tensor:
         """(N, k, *stored_shape), as `Component.pack` makes it."""
@@ -77,8 +77,8 @@ class Policy(nn.Module):
             values = ((sums + 0.5) / side**2).floor()  # the half keeps rounding from crossing a whole number
         return values
 
-    def _forbidden(self, mask: Tensor) -> Tensor:
-        product = self._interface.action_product
+    def _illegal(self, mask: Tensor) -> Tensor:
+        product = self._spec.action_product
         legal = (
             _legal_combinations(mask.float(), product)
             if product and self.takes_two_kinds_of_mask

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from bayes_ucbdqn.common.env_spec import EnvSpec
 from bayes_ucbdqn.common.errors import InputError
-from bayes_ucbdqn.common.interface import Interface
 from bayes_ucbdqn.common.machine import available_memory, format_bytes
 from bayes_ucbdqn.deep.networks.q_network import QNetwork
 from bayes_ucbdqn.deep.replay.memory import ReplayShape
@@ -30,19 +30,19 @@ class Needs:
     batch_bytes: int = 0  # what an update holds besides the weights
 
     @classmethod
-    def of(cls, plan: Plan, interface: Interface) -> "Needs":
+    def of(cls, plan: Plan, spec: EnvSpec) -> "Needs":
         config = plan.config
         try:
             # A generous limit, since a study may be sized on a smaller machine than it runs on.
             with keeping_torch_generators(), _Allowance(available_memory() // 4):
-                network = plan.network(interface)
+                network = plan.network(spec)
         except _Exceeded as exceeded:
-            raise network_too_large(interface, _WEIGHT_COPIES * exceeded.args[0]) from None
+            raise network_too_large(spec, _WEIGHT_COPIES * exceeded.args[0]) from None
         with keeping_torch_generators():
             record_bytes = _bytes_per_record(network, plan)
         weight_bytes = sum(each.nbytes for each in network.state_dict().values())
         batch_bytes = _BATCH_COPIES * max(config.batch_size, config.num_envs) * record_bytes
-        return cls(plan.replay_shape(interface), weight_bytes, batch_bytes)
+        return cls(plan.replay_shape(spec), weight_bytes, batch_bytes)
 
     @property
     def network_bytes(self) -> int:
@@ -57,10 +57,10 @@ class Needs:
         return self.bytes_without_replay + self.replay.nbytes
 
 
-def network_too_large(interface: Interface, least_bytes: int) -> InputError:
-    values = sum(sum(each.counts) or math.prod(each.shape) for each in interface.components)
+def network_too_large(spec: EnvSpec, least_bytes: int) -> InputError:
+    values = sum(sum(each.counts) or math.prod(each.shape) for each in spec.components)
     return InputError(
-        f"a network for {values:,} inputs and {interface.actions:,} actions needs at least "
+        f"a network for {values:,} inputs and {spec.actions:,} actions needs at least "
         f"{format_bytes(least_bytes)} to train, but {format_bytes(available_memory())} of memory is free. "
         "Lower heads, hidden_units or mlp_units, or make the env's spaces smaller"
     )
@@ -102,7 +102,7 @@ class _Allowance(TorchFunctionMode):
 def _bytes_per_record(network: QNetwork, plan: Plan) -> int:
     """Of the state, the torsos' inputs and every layer's output. It also tries the torso on a batch."""
     config, count = plan.config, 2
-    stacks = torch.zeros(count, config.frame_stack, network.interface.row_bytes, dtype=torch.uint8)
+    stacks = torch.zeros(count, config.frame_stack, network.spec.observation_bytes, dtype=torch.uint8)
     inputs = network.unpack(stacks)
     held: list[Tensor] = [stacks, *inputs]
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import torch
 
+from bayes_ucbdqn.common.env_spec import EnvSpec
 from bayes_ucbdqn.common.errors import InputError, RunError
-from bayes_ucbdqn.common.interface import Interface
 from bayes_ucbdqn.common.machine import (
     available_memory,
     format_bytes,
@@ -35,14 +35,14 @@ class Resources:
     replay_device: torch.device
 
 
-def claim_resources(plan: Plan, interface: Interface) -> Resources:
-    config, needs = plan.config, Needs.of(plan, interface)
+def claim_resources(plan: Plan, spec: EnvSpec) -> Resources:
+    config, needs = plan.config, Needs.of(plan, spec)
     device = choose_device(config.device)
     if config.replay_device == "cuda" and device.type != "cuda":
         raise InputError(f"replay_device = 'cuda' needs a CUDA device, but the run is on {device}")
     replay_device, room = CPU, available_memory() - _HEADROOM_BYTES - needs.network_bytes
     if room < 0:
-        raise network_too_large(interface, _HEADROOM_BYTES + needs.network_bytes)
+        raise network_too_large(spec, _HEADROOM_BYTES + needs.network_bytes)
     if device.type == "cuda":
         room_on_device = torch.cuda.mem_get_info(device)[0] - needs.network_bytes
         room_on_device = _beside_the_batch(room_on_device, needs, config) - _CUDA_RESERVE_BYTES
@@ -57,7 +57,7 @@ def claim_resources(plan: Plan, interface: Interface) -> Resources:
             f"a replay of {config.replay_steps:,} steps needs {format_bytes(needs.replay.nbytes)}, but "
             f"{format_bytes(room)} is free for it. Lower replay_steps: --set replay_steps={fitting}"
         )
-    return Resources(device, choose_threads(config, interface), needs.replay, replay_device)
+    return Resources(device, choose_threads(config, spec), needs.replay, replay_device)
 
 
 def _beside_the_batch(room: int, needs: Needs, config: Config) -> int:
@@ -103,7 +103,7 @@ def naming_a_lack_of_memory() -> Iterator[None]:
         raise RunError("out of memory. Lower batch_size, replay_steps or the network's size") from error
 
 
-def choose_threads(config: Config, interface: Interface) -> int:
+def choose_threads(config: Config, spec: EnvSpec) -> int:
     limit = os.environ.get("OMP_NUM_THREADS", "")
     most = min(usable_cores(), (limit.isdecimal() and int(limit)) or _MOST_THREADS)
-    return config.threads or (most if interface.has_screens else 1)
+    return config.threads or (most if spec.has_screens else 1)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from bayes_ucbdqn.common.interface import Interface
+from bayes_ucbdqn.common.env_spec import EnvSpec
 from bayes_ucbdqn.common.plugins import is_reference
 from bayes_ucbdqn.deep.agents import AGENTS, name_of
 from bayes_ucbdqn.deep.cpu_graph import CpuGraph
@@ -38,7 +38,7 @@ class Student:
 
     _stateful: tuple[str, ...] = ("replay", "recorder", "learner", "updates", "parts")
 
-    def __init__(self, plan: Plan, interface: Interface, resources: Resources) -> None:
+    def __init__(self, plan: Plan, spec: EnvSpec, resources: Resources) -> None:
         self.config = config = plan.config
         self.frames = 0
         self._device = resources.device
@@ -51,7 +51,7 @@ class Student:
         }
 
         torch.manual_seed(stream(config.seed, "network").integers(2**63))
-        self.network = network = plan.network(interface).to(self._device)
+        self.network = network = plan.network(spec).to(self._device)
         self._try_views(plan)
         self.replay = replay = Replay(resources.replay, resources.replay_device)
         envs, rng = config.num_envs, self._rngs["prior"]
@@ -118,7 +118,7 @@ class Student:
     def _try_views(self, plan: Plan) -> None:
         """A faulty view should fail now and by its name, not as a diverged loss or in the last evaluation."""
         network, config = self.network, self.config
-        shape = (1, config.frame_stack, network.interface.row_bytes)
+        shape = (1, config.frame_stack, network.spec.observation_bytes)
         with keeping_torch_generators(self._device):
             q = network(network.unpack(torch.zeros(shape, dtype=torch.uint8, device=self._device)))
             for view in (plan.agent.act, plan.agent.target, plan.agent.evaluate):

@@ -5,15 +5,15 @@ from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import replace
 from typing import Any, Protocol
 
+from bayes_ucbdqn.common.env_spec import EnvSpec
 from bayes_ucbdqn.common.errors import InputError
-from bayes_ucbdqn.common.interface import Interface
 from bayes_ucbdqn.common.plugins import reference_to
 from bayes_ucbdqn.deep.learning.learner import Learner
 from bayes_ucbdqn.deep.networks.q_network import QNetwork
 from bayes_ucbdqn.deep.replay.ring import Ring
 from bayes_ucbdqn.envs.batch import Episode
-from bayes_ucbdqn.envs.simulators import StopRule
 from bayes_ucbdqn.envs.source import EnvSource, find_env
+from bayes_ucbdqn.envs.vector_env import StopRule
 from bayes_ucbdqn.runs.config.plan import Plan, fingerprints_of, new_plan, require_a_stop_rule, stored_plan
 from bayes_ucbdqn.runs.logs.progress import warn
 from bayes_ucbdqn.runs.resources import Resources, claim_resources
@@ -61,14 +61,12 @@ class Task(Protocol):
     def plan(self, given: Mapping[str, Any], stored: Mapping[str, Any] | None) -> Plan:
         """`given` is what the user chose, and `stored` the configuration of a run that goes on."""
 
-    def interface(self, plan: Plan, stored: Interface | None) -> Interface:
+    def spec(self, plan: Plan, stored: EnvSpec | None) -> EnvSpec:
         """It refuses what does not fit the `stored` one of a run that goes on."""
 
-    def claim(self, plan: Plan, interface: Interface) -> Resources: ...
+    def claim(self, plan: Plan, spec: EnvSpec) -> Resources: ...
 
-    def trainer(
-        self, plan: Plan, interface: Interface, resources: Resources
-    ) -> AbstractContextManager[Trainee]:
+    def trainer(self, plan: Plan, spec: EnvSpec, resources: Resources) -> AbstractContextManager[Trainee]:
         """The first call that may take long or allocate much. All before it only check."""
 
     def evaluation_env(self, plan: Plan) -> EnvSource | None:
@@ -103,32 +101,30 @@ class OnlineTask:
         self._evaluation_env = find_env(other).for_run(given) if other else env
         return plan
 
-    def interface(self, plan: Plan, stored: Interface | None) -> Interface:
+    def spec(self, plan: Plan, stored: EnvSpec | None) -> EnvSpec:
         config = plan.config
         evaluates_beside_training = config.eval_period_frames > 0 and not config.eval_env
-        interface, notes = self._env.probe(
+        spec, notes = self._env.probe(
             config, stored, several=config.num_envs > 1 or evaluates_beside_training
         )
         if config.eval_env:
             try:
-                _, its_notes = self._evaluation_env.probe(config, interface, several=False)
+                _, its_notes = self._evaluation_env.probe(config, spec, several=False)
             except InputError as error:
                 raise InputError(f"eval_env: {error}") from error
             notes = [*notes, *(f"eval_env: {note}" for note in its_notes if note not in notes)]
         for note in notes:
             warn(note)
-        return interface
+        return spec
 
-    def claim(self, plan: Plan, interface: Interface) -> Resources:
-        return claim_resources(plan, interface)
+    def claim(self, plan: Plan, spec: EnvSpec) -> Resources:
+        return claim_resources(plan, spec)
 
     @contextmanager
-    def trainer(self, plan: Plan, interface: Interface, resources: Resources) -> Iterator[Trainee]:
-        simulators = self._env.simulators(
-            plan.config, plan.config.num_envs, resources.threads, stored=interface
-        )
-        with closing(simulators):
-            yield Trainer(plan, simulators, resources)
+    def trainer(self, plan: Plan, spec: EnvSpec, resources: Resources) -> Iterator[Trainee]:
+        vector_env = self._env.vector_env(plan.config, plan.config.num_envs, resources.threads, stored=spec)
+        with closing(vector_env):
+            yield Trainer(plan, vector_env, resources)
 
     def evaluation_env(self, plan: Plan) -> EnvSource | None:
         return self._evaluation_env

@@ -8,7 +8,7 @@ import numpy as np
 from bayes_ucbdqn.deep.actor import Actor
 from bayes_ucbdqn.deep.noise import epsilon_at
 from bayes_ucbdqn.envs.batch import EnvBatch, Episode
-from bayes_ucbdqn.envs.simulators import Simulators
+from bayes_ucbdqn.envs.vector_env import VectorEnv
 from bayes_ucbdqn.runs.config.plan import Plan
 from bayes_ucbdqn.runs.resources import Resources
 from bayes_ucbdqn.runs.seeds import stream
@@ -20,17 +20,17 @@ class Trainer(Student):
 
     _stateful = (*Student._stateful, "actor")
 
-    def __init__(self, plan: Plan, simulators: Simulators, resources: Resources) -> None:
-        super().__init__(plan, simulators.interface, resources)
+    def __init__(self, plan: Plan, vector_env: VectorEnv, resources: Resources) -> None:
+        super().__init__(plan, vector_env.spec, resources)
         config = self.config
-        self._frames_per_step = simulators.count * simulators.interface.frames_per_step
-        self.envs = EnvBatch(simulators, config.frame_stack, stream(config.seed, "envs"))
+        self._frames_per_step = vector_env.count * vector_env.spec.frames_per_step
+        self.envs = EnvBatch(vector_env, config.frame_stack, stream(config.seed, "envs"))
         self.actor = Actor(
             self.network,
             plan.agent.act,
             config,
             self._rngs["noise"],
-            envs=simulators.count,
+            envs=vector_env.count,
             noise=self.parts.noise,
             graph=self._graph,
         )
@@ -63,7 +63,7 @@ class Trainer(Student):
         return episodes
 
     def close_envs(self) -> None:
-        self.envs.simulators.close()
+        self.envs.vector_env.close()
 
     def metrics(self) -> dict[str, float]:
         return {"train/epsilon": epsilon_at(self.frames, self.config)} | super().metrics()

@@ -11,7 +11,7 @@ from torch.nn import functional
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from bayes_ucbdqn.common.interface import Component, Interface
+from bayes_ucbdqn.common.env_spec import Component, EnvSpec
 from bayes_ucbdqn.deep import AGENTS, Agent, mean
 from bayes_ucbdqn.deep.actor import Actor
 from bayes_ucbdqn.deep.learning.updates import Updates
@@ -56,10 +56,10 @@ def test_the_wide_layer_may_be_called_twice_before_a_backward_pass_and_its_gradi
 
 def test_looking_up_discrete_observations_is_multiplying_their_one_hot_codes():
     space = spaces.Tuple([spaces.Discrete(5, start=2), spaces.MultiDiscrete([3, 4])], seed=0)
-    interface, settings = describe(space, spaces.Discrete(2)), AgentSettings(hidden_units=8, prior_scale=1)
-    network = QNetwork(interface, 2, settings, find_torso(settings))
-    stacks = torch.from_numpy(np.stack([interface.pack(space.sample()) for _ in range(40)])).view(20, 2, -1)
-    places, codes = network.unpack(stacks), unpack(stacks, interface)
+    spec, settings = describe(space, spaces.Discrete(2)), AgentSettings(hidden_units=8, prior_scale=1)
+    network = QNetwork(spec, 2, settings, find_torso(settings))
+    stacks = torch.from_numpy(np.stack([spec.pack(space.sample()) for _ in range(40)])).view(20, 2, -1)
+    places, codes = network.unpack(stacks), unpack(stacks, spec)
     assert (places[0].shape, codes[0].shape) == ((20, 6), (20, 24))
     weights = list(network.trained.parameters())
     results = [
@@ -151,13 +151,13 @@ def traces_on_meta(agent, **overrides):
         Component(path=(1,), kind="vector", shape=(3,), dtype="float32"),
         Component(path=(2,), kind="discrete", shape=(), dtype="int32", starts=(0,), counts=(5,)),
     )
-    interface = Interface(parts=parts, actions=4, masked=True)
-    network = QNetwork(interface, 4, settings, find_torso(settings), agent.head).to(META)
+    spec = EnvSpec(parts=parts, actions=4, masked=True)
+    network = QNetwork(spec, 4, settings, find_torso(settings), agent.head).to(META)
     learner, parts, replay = learner_for(network, agent, settings, frame_stack=4)
     updates = Updates(learner, replay, parts.sampler, settings)
     actor = Actor(network, agent.act, settings, stream(0, "actor"), envs=2)
     slots = torch.zeros(32, dtype=torch.long, device=META)
-    stacks = torch.zeros(2, 4, interface.row_bytes, dtype=torch.uint8, device=META)
+    stacks = torch.zeros(2, 4, spec.observation_bytes, dtype=torch.uint8, device=META)
     traces = []
     for _ in range(3):
         with Trace() as trace:

@@ -42,8 +42,8 @@ class Then(Fixed):
     ],
 )
 def test_a_mask_ends_the_row_and_is_no_input(env):
-    interface, step = first_step(env)
-    assert (interface.masked, len(interface.components)) == (True, 1)
+    spec, step = first_step(env)
+    assert (spec.masked, len(spec.components)) == (True, 1)
     assert step.rows.tolist() == [[0, 0, 0, 0, 0, 1, 0]]
 
 
@@ -84,9 +84,9 @@ def test_a_mask_that_reset_lacks_is_not_ignored_in_silence(capsys):
 @pytest.mark.parametrize("env", [Method(), Fixed(WITH_MASK, {"state": 0, "action_mask": [1, 0, 1]})])
 def test_a_run_without_masks_goes_on_without_them(env):
     stored = describe(env.observation_space, env.action_space, masks=False)
-    interface, step = first_step(env, stored=stored)
-    assert interface == stored
-    assert step.rows.shape == (1, stored.row_bytes)
+    spec, step = first_step(env, stored=stored)
+    assert spec == stored
+    assert step.rows.shape == (1, stored.observation_bytes)
 
 
 def test_a_run_with_masks_needs_them():
@@ -105,15 +105,15 @@ def test_a_run_with_masks_needs_them():
     ],
 )
 def test_every_action_has_one_index(space, count):
-    interface = describe(STATE, space)
-    actions = [interface.env_action(index) for index in range(interface.actions)]
-    assert len({str(action) for action in actions}) == interface.actions == count
+    spec = describe(STATE, space)
+    actions = [spec.env_action(index) for index in range(spec.actions)]
+    assert len({str(action) for action in actions}) == spec.actions == count
     assert all(map(space.contains, actions))
-    assert list(map(interface.action_index, actions)) == list(range(count))
-    np.testing.assert_array_equal(interface.env_action(np.arange(count)), actions)
-    assert interface.action_index(np.array(actions)).tolist() == list(range(count))
+    assert list(map(spec.action_index, actions)) == list(range(count))
+    np.testing.assert_array_equal(spec.env_action(np.arange(count)), actions)
+    assert spec.action_index(np.array(actions)).tolist() == list(range(count))
     with pytest.raises(ValueError, match="outside its space"):
-        interface.action_index(actions[-1] + 1)
+        spec.action_index(actions[-1] + 1)
 
 
 def test_the_env_gets_the_combination():
@@ -124,8 +124,8 @@ def test_the_env_gets_the_combination():
 
 @pytest.mark.parametrize("mask", [[0, 1, 1, 0, 1], (np.int8([0, 1]), np.int8([1, 0, 1])), [0, 0, 0, 1, 0, 1]])
 def test_a_mask_may_cover_each_entry_or_each_combination(mask):
-    interface = describe(STATE, spaces.MultiDiscrete([2, 3]))
-    assert interface.env_action(np.flatnonzero(~interface.forbidden(mask))).tolist() == [[1, 0], [1, 2]]
+    spec = describe(STATE, spaces.MultiDiscrete([2, 3]))
+    assert spec.env_action(np.flatnonzero(~spec.illegal(mask))).tolist() == [[1, 0], [1, 2]]
 
 
 @pytest.mark.parametrize(
@@ -138,10 +138,10 @@ def test_too_many_combinations_are_refused(space):
 
 @pytest.mark.parametrize("actions", [spaces.MultiBinary(2), spaces.MultiDiscrete([2, 3]), spaces.Discrete(4)])
 def test_a_mask_that_is_written_out_reads_back_the_same(actions):
-    interface = describe(STATE, actions).model_copy(update={"masked": True})
-    row = interface.pack(0, [0, 1, 1, 1, 1][: 5 if interface.actions == 6 else 4])
+    spec = describe(STATE, actions).model_copy(update={"masked": True})
+    row = spec.pack(0, [0, 1, 1, 1, 1][: 5 if spec.actions == 6 else 4])
     assert row[:, 4:].any()
-    assert (interface.pack(0, interface.mask_in(row)[0]) == row).all()
+    assert (spec.pack(0, spec.mask_in(row)[0]) == row).all()
 
 
 def test_masks_that_go_unused_are_pointed_out(tmp_path, capsys):

@@ -4,7 +4,7 @@ from ale_py import ALEInterface, roms
 from gymnasium.utils.env_checker import check_env
 
 import bayes_ucbdqn
-from bayes_ucbdqn.envs.atari import AtariSimulators, without_wrap
+from bayes_ucbdqn.envs.atari import AtariEnvs, without_wrap
 from bayes_ucbdqn.envs.batch import EnvBatch
 from bayes_ucbdqn.envs.games import baselines, find_game, human_normalized
 from bayes_ucbdqn.envs.settings import EnvSettings
@@ -15,7 +15,7 @@ ONE = np.array([True])
 
 
 def started(game, seed=0, render=False, **settings):
-    simulator = AtariSimulators(game, EnvSettings(**settings), 1, render=render)
+    simulator = AtariEnvs(game, EnvSettings(**settings), 1, render=render)
     simulator.reset(ONE, np.array([seed]))
     return simulator
 
@@ -28,7 +28,7 @@ def step(simulator, action):
 @pytest.mark.parametrize("game", baselines())
 def test_every_game_resets_and_steps(game):
     simulator = started(game)
-    for action in range(simulator.interface.actions):
+    for action in range(simulator.spec.actions):
         result = step(simulator, action)
     assert result.rows.shape == (1, 84 * 84)
     assert result.rows.any()
@@ -172,11 +172,11 @@ def test_make_env_is_a_gymnasium_env_with_stacked_screens():
 def test_a_game_that_is_stepped_by_itself_plays_as_in_the_vector_env():
     def rows(**settings):
         config = EnvSettings(sticky_actions=0.25, max_episode_frames=200, **settings)
-        games = EnvBatch(find_env("breakout").simulators(config, 1), 1, np.random.default_rng(0))
+        games = EnvBatch(find_env("breakout").vector_env(config, 1), 1, np.random.default_rng(0))
         games.start()
         for step in range(120):
             games.send(np.array([1 + step % 3]))
             yield games.recv()[0].rows.tobytes()
-        games.simulators.close()
+        games.vector_env.close()
 
     assert list(rows()) == list(rows(env_processes=True))

@@ -11,8 +11,8 @@ from tests.support.envs import Scripted, Unseeded
 
 
 def new_batch(env, count, seed=0, threads=1, **settings):
-    simulators = find_env(env).simulators(EnvSettings(**settings), count, threads)
-    envs = EnvBatch(simulators, 4, np.random.default_rng(seed))
+    vector_env = find_env(env).vector_env(EnvSettings(**settings), count, threads)
+    envs = EnvBatch(vector_env, 4, np.random.default_rng(seed))
     envs.start()
     return envs
 
@@ -20,7 +20,7 @@ def new_batch(env, count, seed=0, threads=1, **settings):
 def play(envs, steps, rng):
     seen = []
     for _ in range(steps):
-        envs.send(rng.integers(envs.simulators.interface.actions, size=envs.count))
+        envs.send(rng.integers(envs.vector_env.spec.actions, size=envs.count))
         seen.append((envs.recv()[1], envs.stacks.tobytes()))
     return seen
 
@@ -66,8 +66,8 @@ def test_restored_envs_go_on_as_the_originals_do(monkeypatch, env, settings, sto
         restored = new_batch(env, 3, seed=99, threads=2, **settings)
         assert restored.restore(state, lambda: None)
         assert play(restored, 200, np.random.default_rng(2)) == play(original, 200, np.random.default_rng(2))
-        original.simulators.close()
-        restored.simulators.close()
+        original.vector_env.close()
+        restored.vector_env.close()
     assert staggered
 
 

@@ -33,8 +33,8 @@ PAIR = spaces.Box(0, 1, (2,))
     ],
 )
 def test_an_unambiguous_observation_is_taken(space, observation, meant):
-    interface, step = first_step(Fixed(space, observation))
-    np.testing.assert_array_equal(interface.observation(step.rows[0]), meant, strict=False)
+    spec, step = first_step(Fixed(space, observation))
+    np.testing.assert_array_equal(spec.observation(step.rows[0]), meant, strict=False)
 
 
 @pytest.mark.parametrize(
@@ -117,7 +117,7 @@ def test_a_failure_to_close_is_one_warning_and_closes_the_rest(capsys):
             raise OSError("the window is gone")
 
     warn_once.cache_clear()
-    find_env(Stuck).simulators(EnvSettings(), 3).close()
+    find_env(Stuck).vector_env(EnvSettings(), 3).close()
     assert len(closed) == 3
     assert capsys.readouterr().err.count("warning: the env failed in close(): OSError: the window") == 1
 

@@ -4,7 +4,7 @@ import torch
 from gymnasium import spaces
 
 from bayes_ucbdqn import InputError
-from bayes_ucbdqn.common.interface import Component, Interface
+from bayes_ucbdqn.common.env_spec import Component, EnvSpec
 from bayes_ucbdqn.deep.networks.inputs import unpack
 from bayes_ucbdqn.envs.observations import describe
 from bayes_ucbdqn.envs.settings import EnvSettings
@@ -12,8 +12,8 @@ from tests.support.envs import Fixed, first_step
 
 
 def round_trip(space, stacked):
-    interface = describe(space, spaces.Discrete(2))
-    return unpack(torch.from_numpy(interface.pack(stacked)[None]), interface)
+    spec = describe(space, spaces.Discrete(2))
+    return unpack(torch.from_numpy(spec.pack(stacked)[None]), spec)
 
 
 @pytest.mark.parametrize("shape", [(9, 7), (9, 7, 3), (3, 9, 7)])
@@ -54,22 +54,22 @@ def test_symbols_become_one_hot_channels():
     cells = Component(
         path=(), kind="symbols", shape=(2, 4, 3), dtype="uint8", counts=(3, 2, 4), channel_axis="last"
     )
-    interface = Interface(parts=[cells], actions=2, masked=True)
+    spec = EnvSpec(parts=[cells], actions=2, masked=True)
     stack = np.random.default_rng(0).integers(cells.counts, size=(2, 2, 4, 3))
-    [image] = unpack(torch.from_numpy(interface.pack(stack, [1, 0])[None]), interface)
+    [image] = unpack(torch.from_numpy(spec.pack(stack, [1, 0])[None]), spec)
     codes = [np.eye(count)[grid[..., entry]] for grid in stack for entry, count in enumerate(cells.counts)]
     np.testing.assert_array_equal(image[0].permute(1, 2, 0), np.concatenate(codes, axis=2))
     assert image.is_contiguous(memory_format=torch.channels_last)
     with pytest.raises(ValueError, match="not below"):
-        interface.pack(stack + 1)
+        spec.pack(stack + 1)
 
 
 def test_a_row_gives_its_observation_back():
     inner = spaces.Tuple([spaces.Discrete(3, start=-1), spaces.MultiDiscrete([2, 5], start=[7, 0])])
     space = spaces.Dict(a=inner, b=spaces.Box(0, 255, (3, 3, 2), np.uint8), c=spaces.Box(-1, 1, (3,)), seed=0)
     space["action_mask"] = spaces.MultiBinary(2)
-    interface, observation = describe(space, spaces.Discrete(2)), space.sample()
-    np.testing.assert_equal(interface.observation(interface.pack(observation)[0]), observation)
+    spec, observation = describe(space, spaces.Discrete(2)), space.sample()
+    np.testing.assert_equal(spec.observation(spec.pack(observation)[0]), observation)
 
 
 @pytest.mark.parametrize(
@@ -86,9 +86,9 @@ def test_a_row_gives_its_observation_back():
 )
 def test_which_axis_holds_the_channels(shape, axis, seen):
     space = spaces.Box(0, 1, shape, seed=0)
-    interface = describe(space, spaces.Discrete(2), EnvSettings(channel_axis=axis))
+    spec = describe(space, spaces.Discrete(2), EnvSettings(channel_axis=axis))
     values = space.sample()
-    [image] = unpack(torch.from_numpy(interface.pack(values)[None]), interface)
+    [image] = unpack(torch.from_numpy(spec.pack(values)[None]), spec)
     plain = values if shape[-2:] == seen[-2:] else np.moveaxis(values, -1, -3)
     np.testing.assert_array_equal(image[0], plain.reshape(seen))
 
@@ -97,9 +97,9 @@ def test_which_axis_holds_the_channels(shape, axis, seen):
     ("shape", "kind", "seen"), [((8, 8, 12), "image", (8, 8, 12)), ((4, 9, 7, 3), "vector", (756,))]
 )
 def test_an_older_run_keeps_its_reading(shape, kind, seen):
-    stored = Interface(parts=[{"path": [], "kind": kind, "shape": shape, "dtype": "float32"}], actions=3)
-    interface, step = first_step(Fixed(spaces.Box(0, 1, shape), np.zeros(shape)), stored=stored)
-    assert unpack(torch.from_numpy(step.rows[None]), interface)[0].shape[1:] == seen
+    stored = EnvSpec(parts=[{"path": [], "kind": kind, "shape": shape, "dtype": "float32"}], actions=3)
+    spec, step = first_step(Fixed(spaces.Box(0, 1, shape), np.zeros(shape)), stored=stored)
+    assert unpack(torch.from_numpy(step.rows[None]), spec)[0].shape[1:] == seen
     with pytest.raises(InputError, match=r"other observations or actions .*\(8, 8, 11\)"):
         first_step(Fixed(spaces.Box(0, 1, (8, 8, 11))), stored=stored)
 
@@ -108,8 +108,8 @@ def test_keys_choose_the_entries_and_keep_the_mask():
     space = spaces.Dict(
         a=spaces.Discrete(2), b=spaces.Sequence(spaces.Discrete(2)), action_mask=spaces.MultiBinary(2)
     )
-    interface = describe(space, spaces.Discrete(2), EnvSettings(observation_keys="a"))
-    assert ([each.path for each in interface.components], interface.masked) == ([("a",)], True)
+    spec = describe(space, spaces.Discrete(2), EnvSettings(observation_keys="a"))
+    assert ([each.path for each in spec.components], spec.masked) == ([("a",)], True)
     for keys, cause in ((), "leave it out with observation_keys"), (["A"], "Did you mean 'a'"):
         with pytest.raises(InputError, match=cause):
             describe(space, spaces.Discrete(2), EnvSettings(observation_keys=keys))

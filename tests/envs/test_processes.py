@@ -29,10 +29,10 @@ def test_envs_step_at_the_same_time():
             meeting.wait(timeout=60)
             return 0, os.getpid(), False, False, {}
 
-    with closing(find_env(Meets).simulators(APART, 3)) as simulators:
-        simulators.reset(np.ones(3, bool), np.arange(3))
-        simulators.send(np.zeros(3, int))
-        assert len({*simulators.recv().rewards, os.getpid()}) == 4
+    with closing(find_env(Meets).vector_env(APART, 3)) as vector_env:
+        vector_env.reset(np.ones(3, bool), np.arange(3))
+        vector_env.send(np.zeros(3, int))
+        assert len({*vector_env.recv().rewards, os.getpid()}) == 4
 
 
 @pytest.mark.parametrize(
@@ -50,14 +50,14 @@ def test_a_failure_in_a_process_is_one_clear_error(end, cause, capfd):
 
 
 def test_a_process_that_died_while_idle_is_named_too():
-    with closing(find_env(Fixed).simulators(APART, 2)) as simulators:
+    with closing(find_env(Fixed).vector_env(APART, 2)) as vector_env:
         for process in multiprocessing.active_children():
             if process.name.startswith("Worker"):
                 process.kill()
                 process.join()
-        simulators.send(np.zeros(2, int))
+        vector_env.send(np.zeros(2, int))
         with pytest.raises(RunError, match="signal 9"):
-            simulators.recv()
+            vector_env.recv()
 
 
 def test_the_signals_that_stop_a_run_leave_its_envs_alive():

@@ -82,8 +82,8 @@ def test_a_bad_wrapper_is_named(wrappers, cause):
 
 def test_a_wrapped_atari_game_keeps_its_protocol():
     native, _ = first_step("pong", screen_pooling=2)
-    interface, step = first_step("pong", screen_pooling=2, wrappers="gymnasium:Wrapper")
-    assert interface == native
+    spec, step = first_step("pong", screen_pooling=2, wrappers="gymnasium:Wrapper")
+    assert spec == native
     assert step.rows.any()
 
 
@@ -97,7 +97,7 @@ def odd_starts():
 
 
 def test_make_env_pads_as_training_does():
-    envs = EnvBatch(find_env(odd_starts).simulators(EnvSettings(), 1), 3, np.random.default_rng(0))
+    envs = EnvBatch(find_env(odd_starts).vector_env(EnvSettings(), 1), 3, np.random.default_rng(0))
     envs.start()
     observation, _ = make_env(odd_starts, frame_stack=3).reset()
-    np.testing.assert_array_equal(envs.simulators.interface.pack(observation), envs.stacks[0])
+    np.testing.assert_array_equal(envs.vector_env.spec.pack(observation), envs.stacks[0])

@@ -136,7 +136,7 @@ def test_a_table_as_people_save_it_reads_like_a_clean_one(tmp_path):
 def test_the_dtype_says_what_an_observation_is(observations, kind, dtype, scale, tmp_path):
     log = walk() | {"observations": observations, "next_observations": observations}
     agent = tiny_offline(log, tmp_path, updates=1)
-    (component,) = agent.network.interface.components
+    (component,) = agent.network.spec.components
     assert (component.kind, component.dtype, component.scale) == (kind, dtype, scale)
     assert agent.act(observations[-1]) in (0, 1)
 
@@ -147,8 +147,8 @@ def test_memory_holds_each_observation_once(tmp_path, monkeypatch):
     tracemalloc.start()
     task = OfflineTask(tmp_path / "log.npz")
     plan = task.plan({"device": "cpu"}, None)
-    interface = task.interface(plan, None)
-    with task.trainer(plan, interface, task.claim(plan, interface)) as trainer:
+    spec = task.spec(plan, None)
+    with task.trainer(plan, spec, task.claim(plan, spec)) as trainer:
         peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert len(trainer.replay) == 4000

@@ -106,7 +106,7 @@ def test_dicts_masks_and_actions_with_several_entries_go_through(tmp_path):
     dataset = minari.load_dataset("shop-v0")
     assert dataset[0].observations["day"].tolist() == [1, 2, 3, 4]
     assert dataset[0].infos["action_mask"][0].tolist() == [1, 0, 1, 1, 0, 1]
-    assert tiny_offline("shop-v0", tmp_path / "offline").network.interface == run.network.interface
+    assert tiny_offline("shop-v0", tmp_path / "offline").network.spec == run.network.spec
     with h5py.File(path / "data/main_data.hdf5", "a") as file:
         file["episode_3/actions"][2] = 0, 1
     with pytest.raises(InputError, match=r"episode 3: actions\[2\] .* mask forbids"):
@@ -117,7 +117,7 @@ def test_dicts_masks_and_actions_with_several_entries_go_through(tmp_path):
 def test_a_dataset_is_read_as_its_env_is(env, tmp_path):
     run = tiny_run(tmp_path / "run", env, frames=10, max_episode_frames=10)
     collect(run.folder, {"env": env}, steps=12, dataset_id="a-v0")
-    assert tiny_offline("a-v0", tmp_path / "offline", updates=1).network.interface == run.network.interface
+    assert tiny_offline("a-v0", tmp_path / "offline", updates=1).network.spec == run.network.spec
 
 
 def test_a_dataset_never_imports_its_env(dataset, tmp_path, monkeypatch):

@@ -14,9 +14,9 @@ def records(log, fill, lives=False, **settings):
     """Sorted, each as (state, action, reward, discount, next state)."""
     task = OfflineTask(log)
     plan = task.plan({"device": "cpu", **settings}, None)
-    interface = task.interface(plan, None)
-    student = Student(plan, interface, task.claim(plan, interface))
-    pieces = open_log(log).read(interface)
+    spec = task.spec(plan, None)
+    student = Student(plan, spec, task.claim(plan, spec))
+    pieces = open_log(log).read(spec)
     fill(student, (each._replace(life_lost=lives & (each.rewards > 1)) for each in pieces), lambda: None)
     batch = student.replay.gather(student.replay.slots())
     states, reached = (each.flatten(1).numpy().view(np.float32) for each in (batch.states, batch.next_states))

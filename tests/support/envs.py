@@ -138,7 +138,7 @@ class Fixed(gymnasium.Env):
 def first_step(env, action=0, stored=None, **settings):
     """The interface of an env, and what its first step gives."""
     config = EnvSettings(**settings)
-    with closing(find_env(env).for_run(settings).simulators(config, 1, stored=stored)) as simulators:
-        simulators.reset(np.array([True]), np.array([0]))
-        simulators.send(np.array([action]))
-        return simulators.interface, simulators.recv()
+    with closing(find_env(env).for_run(settings).vector_env(config, 1, stored=stored)) as vector_env:
+        vector_env.reset(np.array([True]), np.array([0]))
+        vector_env.send(np.array([action]))
+        return vector_env.spec, vector_env.recv()

@@ -26,7 +26,7 @@ ALL_ON = {
 
 def learner_for(network, agent, settings, frame_stack=1):
     """Returns the learner, its parts and an empty replay, all on the network's device."""
-    shape = replay_shape(agent, settings, network.interface, envs=2, frame_stack=frame_stack)
+    shape = replay_shape(agent, settings, network.spec, envs=2, frame_stack=frame_stack)
     replay, rng = Replay(shape, network.device), np.random.default_rng(0)
     setup = Setup(settings=settings, network=network, replay=replay, envs=2, rng=rng, warn=print)
     parts = Parts(agent, setup, lambda role: rng)
@@ -34,7 +34,7 @@ def learner_for(network, agent, settings, frame_stack=1):
 
 
 def one_record(state, reward=1.0, discount=0.5, **others):
-    """A batch in which `state` (row_bytes,) leads to itself."""
+    """A batch in which `state` (observation_bytes,) leads to itself."""
     stacks, one = torch.as_tensor(state, dtype=torch.uint8).view(1, 1, -1), torch.ones(1, 1)
     slots = torch.zeros(1, dtype=torch.long)
     batch = Batch(stacks, stacks, one.long(), one * reward, one * discount, one * 0, one, slots, {})

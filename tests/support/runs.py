@@ -61,8 +61,8 @@ def flags(settings):
 def trainer_for(env, **settings):
     source = find_env(env)
     plan = new_plan(source, TINY | settings)
-    simulators = source.simulators(plan.config, plan.config.num_envs)
-    trainer = Trainer(plan, simulators, claim_resources(plan, simulators.interface))
+    vector_env = source.vector_env(plan.config, plan.config.num_envs)
+    trainer = Trainer(plan, vector_env, claim_resources(plan, vector_env.spec))
     trainer.start_episodes()
     return trainer
 

@@ -12,14 +12,14 @@ from bayes_ucbdqn.deep.replay.memory import Batch
 _WEIGHT, _MARGIN = 0.1, 0.01
 
 
-def forbidden_loss(*, q: Tensor, forbidden: Tensor) -> Tensor:
+def forbidden_loss(*, q: Tensor, illegal: Tensor) -> Tensor:
     """How far forbidden actions lie above a ceiling: the mean of the legal values, less 1% of it.
 
     q: (N, B, A); forbidden: (N, A). Like the main loss it sums the heads and averages the batch.
     """
-    forbidden, values = forbidden.unsqueeze(1), q.detach()
-    legal = (values * ~forbidden).sum(dim=2, keepdim=True) / (~forbidden).sum(dim=2, keepdim=True)
-    excess = (q - (legal - _MARGIN * legal.abs())).relu() * forbidden
+    illegal, values = illegal.unsqueeze(1), q.detach()
+    legal = (values * ~illegal).sum(dim=2, keepdim=True) / (~illegal).sum(dim=2, keepdim=True)
+    excess = (q - (legal - _MARGIN * legal.abs())).relu() * illegal
     return functional.huber_loss(excess, torch.zeros_like(excess), reduction="sum") / len(q)
 
 
@@ -27,6 +27,6 @@ class LowForbiddenValues(Part):
     """Left alone those values are arbitrary, and would win wherever the policy is used without its mask."""
 
     def loss_term(self, batch: Batch, prediction: Prediction) -> Tensor:
-        forbidden = self.setup.network.forbidden(batch.states)
-        assert forbidden is not None
-        return _WEIGHT * forbidden_loss(q=prediction.q, forbidden=forbidden)
+        illegal = self.setup.network.illegal(batch.states)
+        assert illegal is not None
+        return _WEIGHT * forbidden_loss(q=prediction.q, illegal=illegal)

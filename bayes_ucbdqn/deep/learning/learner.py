@@ -34,11 +34,11 @@ class Learner:
     def targets(self, batch: Batch) -> Tensor:
         """y: (N, B), or (N, 1) where the heads share it."""
         view, settings = self._view, self._settings
-        inputs, forbidden = self._inputs(batch.next_states), self.online.forbidden(batch.next_states)
+        inputs, illegal = self._inputs(batch.next_states), self.online.illegal(batch.next_states)
         q = self.target(inputs)
         values = picks = per_head(view, q, settings)
-        if settings.double or forbidden is not None:
-            picks = legal_scores(view, self.online(inputs) if settings.double else q, forbidden, settings)
+        if settings.double or illegal is not None:
+            picks = legal_scores(view, self.online(inputs) if settings.double else q, illegal, settings)
         return td_target(reward=batch.rewards, discount=batch.discounts, picks=picks, values=values)
 
     def update(self, batch: Batch) -> tuple[Tensor, Tensor]:

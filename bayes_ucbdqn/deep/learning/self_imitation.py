@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from bayes_ucbdqn.common.interface import Interface
+from bayes_ucbdqn.common.env_spec import EnvSpec
 from bayes_ucbdqn.deep.networks.q_network import Prediction
 from bayes_ucbdqn.deep.parts.part import Experience, Part, Setup
 from bayes_ucbdqn.deep.replay.memory import Batch
@@ -18,14 +18,14 @@ _POLICY_WEIGHT, _TEMPERATURE = 0.1, 0.03
 _BASE = 2**20  # a place is stored as two digits, because one float32 is exact only up to 2²⁴
 
 
-def self_imitation_loss(*, q: Tensor, taken: Tensor, returns: Tensor, forbidden: Tensor | None) -> Tensor:
+def self_imitation_loss(*, q: Tensor, taken: Tensor, returns: Tensor, illegal: Tensor | None) -> Tensor:
     """Where a positive return followed, Q should not lie below it, and the action should be the greedy one.
 
     q: (N, B, A); taken: (N, B); returns: (N, 1). Like the main loss it sums the heads and averages the batch.
     """
     shortfall = (returns - taken).relu() * (returns > 0)
     value_loss = functional.huber_loss(shortfall, torch.zeros_like(shortfall), reduction="sum")
-    scores = q.mean(dim=1) if forbidden is None else q.mean(dim=1).masked_fill(forbidden, -torch.inf)
+    scores = q.mean(dim=1) if illegal is None else q.mean(dim=1).masked_fill(illegal, -torch.inf)
     soft_best = _TEMPERATURE * (scores / _TEMPERATURE).logsumexp(dim=1, keepdim=True)
     policy_loss = (returns.clamp(0, 1) * (soft_best - taken)).sum()
     return (value_loss + _POLICY_WEIGHT * policy_loss) / len(q)
@@ -46,7 +46,7 @@ class SelfImitation(Part):
         self.lengths = np.zeros(setup.envs, int)  # of the stretches that a reward counts for
 
     @classmethod
-    def fields(cls, settings: AgentSettings, interface: Interface) -> Mapping[str, int]:
+    def fields(cls, settings: AgentSettings, spec: EnvSpec) -> Mapping[str, int]:
         return {"return_place": 2}
 
     def observe(self, step: Experience) -> dict[str, np.ndarray]:
@@ -69,8 +69,6 @@ class SelfImitation(Part):
         return self.returns.flatten()[high * _BASE + low] * (1 - batch.pseudo)
 
     def loss_term(self, batch: Batch, prediction: Prediction) -> Tensor:
-        returns, forbidden = self.returns_of(batch), self.setup.network.forbidden(batch.states)
+        returns, illegal = self.returns_of(batch), self.setup.network.illegal(batch.states)
         self.report("learn/imitated_return", returns)
-        return self_imitation_loss(
-            q=prediction.q, taken=prediction.taken, returns=returns, forbidden=forbidden
-        )
+        return self_imitation_loss(q=prediction.q, taken=prediction.taken, returns=returns, illegal=illegal)

@@ -5,18 +5,18 @@ from itertools import accumulate
 import torch
 from torch import Tensor
 
-from bayes_ucbdqn.common.interface import Component, Interface
+from bayes_ucbdqn.common.env_spec import Component, EnvSpec
 
 
-def unpack(stacks: Tensor, interface: Interface) -> list[Tensor]:
-    """uint8 (N, k, row_bytes) as the torsos' inputs. An action mask is none of them."""
-    return torso_inputs(arrays(stacks, interface), interface)
+def unpack(stacks: Tensor, spec: EnvSpec) -> list[Tensor]:
+    """uint8 (N, k, observation_bytes) as the torsos' inputs. An action mask is none of them."""
+    return torso_inputs(arrays(stacks, spec), spec)
 
 
-def arrays(stacks: Tensor, interface: Interface) -> list[Tensor]:
+def arrays(stacks: Tensor, spec: EnvSpec) -> list[Tensor]:
     """Each component as (N, k, *stored_shape) in its stored dtype. Discrete values count from 0."""
     found, start = [], 0
-    for component in interface.components:
+    for component in spec.components:
         raw, dtype = stacks, getattr(torch, component.dtype)
         if component.nbytes < stacks.shape[2]:
             raw = stacks[:, :, start : start + component.nbytes]
@@ -27,10 +27,10 @@ def arrays(stacks: Tensor, interface: Interface) -> list[Tensor]:
     return found
 
 
-def torso_inputs(arrays: list[Tensor], interface: Interface) -> list[Tensor]:
+def torso_inputs(arrays: list[Tensor], spec: EnvSpec) -> list[Tensor]:
     """One (N, k·C, H, W) per image or grid of symbols, then one (N, D) for all the rest."""
     images, vectors = [], []
-    for component, values in zip(interface.components, arrays, strict=True):
+    for component, values in zip(spec.components, arrays, strict=True):
         if component.kind == "image":
             images.append(_floats(_channels_last(values, component), component).permute(0, 3, 1, 2))
         elif component.kind == "symbols":
@@ -45,11 +45,11 @@ def torso_inputs(arrays: list[Tensor], interface: Interface) -> list[Tensor]:
     return images + ([torch.cat(vectors, dim=1)] if len(vectors) > 1 else vectors)
 
 
-def one_hot_offsets(interface: Interface, frame_stack: int) -> Tensor:
+def one_hot_offsets(spec: EnvSpec, frame_stack: int) -> Tensor:
     """For observations that are all discrete: where each entry's one-hot code starts in the vector
     that `unpack` makes. The shape is (k, entries).
     """
-    counts = torch.tensor([count for component in interface.components for count in component.counts])
+    counts = torch.tensor([count for component in spec.components for count in component.counts])
     return frame_stack * (counts.cumsum(0) - counts) + torch.arange(frame_stack).unsqueeze(1) * counts
 
 

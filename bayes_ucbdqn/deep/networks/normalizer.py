@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from bayes_ucbdqn.common.interface import Interface
+from bayes_ucbdqn.common.env_spec import EnvSpec
 
 _MOST_DEVIATIONS = 10.0
 _LEAST_VARIANCE = 1e-12
@@ -20,11 +20,11 @@ class Normalizer(nn.Module):
     variance: Tensor
     batches: Tensor
 
-    def __init__(self, interface: Interface, frame_stack: int) -> None:
+    def __init__(self, spec: EnvSpec, frame_stack: int) -> None:
         super().__init__()
         is_real = [
             each.kind == "vector"
-            for each in interface.components
+            for each in spec.components
             if each.kind in ("vector", "discrete")
             for _ in range(frame_stack * (sum(each.counts) or math.prod(each.shape)))
         ]

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from bayes_ucbdqn.common.env_spec import EnvSpec
 from bayes_ucbdqn.common.errors import InputError
-from bayes_ucbdqn.common.interface import Interface
 from bayes_ucbdqn.common.plugins import is_reference, reference_to
 from bayes_ucbdqn.deep.networks.heads import Head, usual_heads
 from bayes_ucbdqn.deep.networks.inputs import one_hot_offsets, one_hot_places, unpack
@@ -73,24 +73,24 @@ class QNetwork(nn.Module):
 
     def __init__(
         self,
-        interface: Interface,
+        spec: EnvSpec,
         frame_stack: int,
         settings: AgentSettings,
         torso: Torso,
         head: Head | None = None,
     ) -> None:
         super().__init__()
-        self.interface = interface
+        self.spec = spec
         self.prior_scale = settings.prior_scale
         self.autocast = settings.precision == "bfloat16"
-        example = unpack(torch.zeros(1, frame_stack, interface.row_bytes, dtype=torch.uint8), interface)
+        example = unpack(torch.zeros(1, frame_stack, spec.observation_bytes, dtype=torch.uint8), spec)
         self._sibling = partial(Ensemble, example, torso=torso)
-        ensemble = partial(Ensemble, example, interface.actions, settings, torso, head or usual_heads)
+        ensemble = partial(Ensemble, example, spec.actions, settings, torso, head or usual_heads)
         self.trained = ensemble()
         self.prior = ensemble().requires_grad_(False) if settings.prior_scale else None
         self.normalizer = None
-        if settings.normalize_observations and any(each.kind == "vector" for each in interface.components):
-            self.normalizer = Normalizer(interface, frame_stack)
+        if settings.normalize_observations and any(each.kind == "vector" for each in spec.components):
+            self.normalizer = Normalizer(spec, frame_stack)
         edges = torch.linspace(*settings.value_range, settings.value_bins + 1)
         self.register_buffer("centres", (edges[1:] + edges[:-1]) / 2, persistent=False)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -99,8 +99,8 @@ class QNetwork(nn.Module):
         self._has_modes = head is not None or is_reference(settings.torso)
         self._offsets = None
         lookups = [each for each in self.modules() if isinstance(each, LookupLinear)]
-        if lookups and interface.is_discrete and not is_reference(settings.torso):
-            self._offsets = one_hot_offsets(interface, frame_stack)
+        if lookups and spec.is_discrete and not is_reference(settings.torso):
+            self._offsets = one_hot_offsets(spec, frame_stack)
             for layer in lookups:
                 layer.lay_out_by_column()
 
@@ -121,11 +121,11 @@ class QNetwork(nn.Module):
         """Apart from `forward`, so that the online and target networks can share its result."""
         if self._offsets is not None and stacks.is_cpu:  # a GPU multiplies one-hot codes at no cost
             return [one_hot_places(stacks, self._offsets)]
-        return unpack(stacks, self.interface)
+        return unpack(stacks, self.spec)
 
-    def forbidden(self, stacks: Tensor) -> Tensor | None:
+    def illegal(self, stacks: Tensor) -> Tensor | None:
         """The actions (N, A) that each state rules out, or None if the env has no masks."""
-        return stacks[:, -1, -self.interface.actions :].bool() if self.interface.masked else None
+        return stacks[:, -1, -self.spec.actions :].bool() if self.spec.masked else None
 
     def normalized(self, inputs: list[Tensor]) -> list[Tensor]:
         return inputs if self.normalizer is None else [*inputs[:-1], self.normalizer(inputs[-1])]

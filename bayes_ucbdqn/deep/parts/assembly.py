@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from bayes_ucbdqn.common.env_spec import EnvSpec
 from bayes_ucbdqn.common.errors import InputError
-from bayes_ucbdqn.common.interface import Interface
 from bayes_ucbdqn.deep.agents import Agent
 from bayes_ucbdqn.deep.learning.forbidden import LowForbiddenValues
 from bayes_ucbdqn.deep.learning.losses import HistogramLoss, Loss
@@ -30,7 +30,7 @@ _PRIORS: dict[str, type[Prior]] = {
 }
 
 
-def choose_parts(agent: Agent, settings: AgentSettings, interface: Interface) -> dict[str, type[Part]]:
+def choose_parts(agent: Agent, settings: AgentSettings, spec: EnvSpec) -> dict[str, type[Part]]:
     """By role, in the order in which they see a step or a batch. Settings fill what the agent leaves open."""
     chosen: dict[str, type[Part]] = {
         "noise": agent.noise or (HeldNoise if settings.epsilon_hold_steps > 1 else Noise),
@@ -38,7 +38,7 @@ def choose_parts(agent: Agent, settings: AgentSettings, interface: Interface) ->
         "prior": agent.prior or _PRIORS[settings.pseudo_targets],
         "loss": agent.loss or (HistogramLoss if settings.loss == "hl-gauss" else Loss),
     }
-    if interface.masked:
+    if spec.masked:
         chosen["masks"] = LowForbiddenValues
     if settings.random_shift:
         chosen["shifts"] = RandomShifts
@@ -49,17 +49,17 @@ def choose_parts(agent: Agent, settings: AgentSettings, interface: Interface) ->
 
 
 def replay_shape(
-    agent: Agent, settings: AgentSettings, interface: Interface, *, envs: int, frame_stack: int
+    agent: Agent, settings: AgentSettings, spec: EnvSpec, *, envs: int, frame_stack: int
 ) -> ReplayShape:
     fields = [
         ("weights", settings.heads if agent.weights else 0),
         ("reward_noise", settings.heads if agent.reward_noise else 0),
     ]
-    for part in choose_parts(agent, settings, interface).values():
-        fields += part.fields(settings, interface).items()
+    for part in choose_parts(agent, settings, spec).values():
+        fields += part.fields(settings, spec).items()
     try:
         return ReplayShape.of(
-            fields, settings, envs=envs, frame_stack=frame_stack, row_bytes=interface.row_bytes
+            fields, settings, envs=envs, frame_stack=frame_stack, observation_bytes=spec.observation_bytes
         )
     except ValueError as error:
         raise InputError(f"the agent's parts cannot store their fields: {error}") from None

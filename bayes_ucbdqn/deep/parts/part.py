@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from bayes_ucbdqn.common.interface import Interface
+from bayes_ucbdqn.common.env_spec import EnvSpec
 from bayes_ucbdqn.deep.networks.q_network import Prediction, QNetwork
 from bayes_ucbdqn.deep.parts.state import attributes_of, restore_attributes
 from bayes_ucbdqn.deep.replay.memory import Batch, Replay
@@ -28,8 +28,8 @@ class Setup:
     novelty_key: Callable[[Any], Any] | None = None
 
     @property
-    def interface(self) -> Interface:
-        return self.network.interface
+    def interface(self) -> EnvSpec:
+        return self.network.spec
 
 
 @dataclass(kw_only=True)
@@ -38,7 +38,7 @@ class Experience:
 
     actions: np.ndarray  # (E,)
     rewards: np.ndarray  # (E,), clipped if the settings say so. What a part adds to them is learnt
-    next_rows: np.ndarray  # uint8 (E, row_bytes): what the step led to, also where an episode ended
+    next_rows: np.ndarray  # uint8 (E, observation_bytes): what the step led to, also where an episode ended
     terminated: np.ndarray  # (E,)
     truncated: np.ndarray  # (E,)
     stops: np.ndarray  # (E,): no value is carried past this step. It terminated, or lost a life that counts
@@ -66,7 +66,7 @@ class Part(nn.Module):
         return self.setup.settings
 
     @classmethod
-    def fields(cls, settings: AgentSettings, interface: Interface) -> Mapping[str, int]:
+    def fields(cls, settings: AgentSettings, spec: EnvSpec) -> Mapping[str, int]:
         """What the part stores with each record: a name, and that many float32 numbers."""
         return {}
 

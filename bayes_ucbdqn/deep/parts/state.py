@@ -12,12 +12,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from bayes_ucbdqn.common.env_spec import EnvSpec
 from bayes_ucbdqn.common.errors import InputError
-from bayes_ucbdqn.common.interface import Interface
 from bayes_ucbdqn.deep.settings import AgentSettings
 
 _OF_EVERY_MODULE = frozenset(vars(nn.Module()))
-_CONSTANTS = (AgentSettings, Interface, partial, Enum, PurePath, torch.device, torch.dtype)
+_CONSTANTS = (AgentSettings, EnvSpec, partial, Enum, PurePath, torch.device, torch.dtype)
 _SEQUENCES: dict[str, Any] = {kind.__name__: kind for kind in (tuple, list, set, frozenset)}
 _TABLES: dict[str, Any] = {kind.__name__: kind for kind in (dict, Counter, OrderedDict)}
 _FACTORIES = {kind.__name__: kind for kind in (int, float, list, set, dict, Counter)}

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bayes_ucbdqn.common.interface import Interface
+from bayes_ucbdqn.common.env_spec import EnvSpec
 from bayes_ucbdqn.deep.networks.heads import LinearHeads
 from bayes_ucbdqn.deep.networks.q_network import Prediction
 from bayes_ucbdqn.deep.parts.part import Experience, Part, Setup
@@ -41,8 +41,8 @@ class CountBonus(Bonus):
         self.counts = Counts("bonus_codes", setup)
 
     @classmethod
-    def fields(cls, settings: AgentSettings, interface: Interface) -> Mapping[str, int]:
-        return Counts.fields("bonus_codes", settings, interface)
+    def fields(cls, settings: AgentSettings, spec: EnvSpec) -> Mapping[str, int]:
+        return Counts.fields("bonus_codes", settings, spec)
 
     def observe(self, step: Experience) -> dict[str, np.ndarray]:
         return super().observe(step) | self.counts.observe(step)

@@ -9,7 +9,7 @@ from functools import cache
 import numpy as np
 
 from bayes_ucbdqn.common.components import Component
-from bayes_ucbdqn.common.interface import Interface
+from bayes_ucbdqn.common.env_spec import EnvSpec
 
 BLANK = 0  # the slot of a piece that says nothing
 _MOST_PIECES = 256  # for each component; beyond it, neighbours share a piece
@@ -84,26 +84,26 @@ class Coder:
     One more piece is all of the observation but its screens.
     """
 
-    def __init__(self, interface: Interface) -> None:
-        self._interface = interface
+    def __init__(self, spec: EnvSpec) -> None:
+        self._spec = spec
         self._rulers: dict[int, _Ruler] = {}
         self._averages = {
             number: (_averaging(_grid_shape(each)[0]), _averaging(_grid_shape(each)[1]).T)
-            for number, each in enumerate(interface.components)
+            for number, each in enumerate(spec.components)
             if _is_screen(each)
         }
-        pieces = sum(map(_pieces, interface.components))
+        pieces = sum(map(_pieces, spec.components))
         self._starts = 1 + (np.arange(pieces + 1) << _PIECE_BITS)
         self.slots = self._starts[-1].item() + 2**_WHOLE_BITS
 
     @staticmethod
-    def pieces(interface: Interface) -> int:
-        return sum(map(_pieces, interface.components)) + 1
+    def pieces(spec: EnvSpec) -> int:
+        return sum(map(_pieces, spec.components)) + 1
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:
-        """The slots (E, pieces) of the rows (E, row_bytes)."""
+        """The slots (E, pieces) of the rows (E, observation_bytes)."""
         codes, whole = [], []
-        for number, values in enumerate(self._interface.arrays(rows)):
+        for number, values in enumerate(self._spec.arrays(rows)):
             fine, coarse = self._levels(number, values)
             codes.append(_hash(_grouped(fine), _PIECE_BITS))
             if number not in self._averages:
@@ -114,7 +114,7 @@ class Coder:
 
     def _levels(self, number: int, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Whole numbers (E, pieces, G), and coarser ones for the piece that holds them all."""
-        component, count = self._interface.components[number], len(values)
+        component, count = self._spec.components[number], len(values)
         values = (
             self._split(number, values)
             if component.kind in ("image", "symbols")
@@ -135,7 +135,7 @@ class Coder:
 
     def _split(self, number: int, grids: np.ndarray) -> np.ndarray:
         """(E, cells, channels) for a small grid, and (E, tiles, 4) for a screen."""
-        component, count = self._interface.components[number], len(grids)
+        component, count = self._spec.components[number], len(grids)
         grids = grids[:, -1] if len(component.shape) == 4 else grids
         if len(component.shape) > 2 and component.has_channels_first:
             grids = np.moveaxis(grids, 1, 3)

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from bayes_ucbdqn.common.interface import Interface
+from bayes_ucbdqn.common.env_spec import EnvSpec
 from bayes_ucbdqn.deep.devices import upload
 from bayes_ucbdqn.deep.parts.part import Experience, Setup
 from bayes_ucbdqn.deep.priors.codes import BLANK, Coder
@@ -30,8 +30,8 @@ class Counts(nn.Module):
     def __init__(self, name: str, setup: Setup) -> None:
         super().__init__()
         self._name = name
-        key, interface = setup.novelty_key, setup.interface
-        self._coder = Coder(interface) if key is None else OwnCoder(key, interface)
+        key, spec = setup.novelty_key, setup.interface
+        self._coder = Coder(spec) if key is None else OwnCoder(key, spec)
         self._warn = setup.warn
         self._first_codes: set[str] | None = set()  # None once they have been judged
         self._counts = np.zeros(self._coder.slots, np.float32)
@@ -41,9 +41,9 @@ class Counts(nn.Module):
         self.steps = self.distinct = 0
 
     @staticmethod
-    def fields(name: str, settings: AgentSettings, interface: Interface) -> dict[str, int]:
+    def fields(name: str, settings: AgentSettings, spec: EnvSpec) -> dict[str, int]:
         """A record keeps the codes of the states that its first and its last step led to."""
-        pieces = MOST_KEYS if settings.novelty_key else Coder.pieces(interface)
+        pieces = MOST_KEYS if settings.novelty_key else Coder.pieces(spec)
         return {name: pieces, f"next_{name}": pieces}
 
     def observe(self, step: Experience) -> dict[str, np.ndarray]:
@@ -52,7 +52,7 @@ class Counts(nn.Module):
         return {self._name: codes, f"next_{self._name}": codes}
 
     def add(self, rows: np.ndarray) -> np.ndarray:
-        """Counts the rows (E, row_bytes), and returns their codes (E, pieces)."""
+        """Counts the rows (E, observation_bytes), and returns their codes (E, pieces)."""
         codes = self._coder(rows)
         if (codes == BLANK).all():
             return codes

@@ -4,18 +4,18 @@ from hashlib import blake2b
 
 import numpy as np
 
-from bayes_ucbdqn.common.interface import Component, Interface
+from bayes_ucbdqn.common.env_spec import Component, EnvSpec
 from bayes_ucbdqn.deep.settings import AgentSettings
 
 
-def state_keys(rows: np.ndarray, interface: Interface, settings: AgentSettings) -> list[int]:
-    """For each of the rows (E, row_bytes), a 64-bit hash of its coarse code."""
-    codes = rows if interface.is_discrete else _codes(rows, interface, settings)
+def state_keys(rows: np.ndarray, spec: EnvSpec, settings: AgentSettings) -> list[int]:
+    """For each of the rows (E, observation_bytes), a 64-bit hash of its coarse code."""
+    codes = rows if spec.is_discrete else _codes(rows, spec, settings)
     return [int.from_bytes(blake2b(code.tobytes(), digest_size=8).digest(), signed=True) for code in codes]
 
 
-def _codes(rows: np.ndarray, interface: Interface, settings: AgentSettings) -> np.ndarray:
-    components = interface.components
+def _codes(rows: np.ndarray, spec: EnvSpec, settings: AgentSettings) -> np.ndarray:
+    components = spec.components
     columns = np.split(rows, np.cumsum([component.nbytes for component in components]), axis=1)
     return np.hstack([_code(raw, each, settings) for raw, each in zip(columns, components, strict=False)])
 

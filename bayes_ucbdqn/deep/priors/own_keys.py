@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from bayes_ucbdqn.common.env_spec import EnvSpec
 from bayes_ucbdqn.common.errors import RunError
-from bayes_ucbdqn.common.interface import Interface
 from bayes_ucbdqn.deep.priors.codes import BLANK
 
 NoveltyKey = Callable[[Any], Any]
@@ -43,14 +43,14 @@ class OwnCoder:
 
     slots = _SLOTS + 1
 
-    def __init__(self, key: NoveltyKey, interface: Interface) -> None:
+    def __init__(self, key: NoveltyKey, spec: EnvSpec) -> None:
         self._key = key
-        self._interface = interface
+        self._spec = spec
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:
         slots = np.full((len(rows), MOST_KEYS), BLANK)
         for own, row in zip(slots, rows, strict=True):
-            found = self._key(self._interface.observation(row))
+            found = self._key(self._spec.observation(row))
             found = found.tolist() if isinstance(found, np.ndarray) else found
             keys = found if isinstance(found, list) else [found]
             if len(keys) > MOST_KEYS:

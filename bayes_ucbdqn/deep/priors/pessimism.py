@@ -41,8 +41,8 @@ class PessimisticPrior(Prior):
 
         q = prediction.q
         others = batch.actions != torch.arange(q.shape[2], device=q.device)
-        if (forbidden := self.setup.network.forbidden(batch.states)) is not None:
-            others &= ~forbidden
+        if (illegal := self.setup.network.illegal(batch.states)) is not None:
+            others &= ~illegal
         # A head borrows its neighbour's draw, which is independent of its own weight on the real record.
         weights = batch.weights.roll(1, dims=1).unsqueeze(2) * others.unsqueeze(1)
         loss = weighted_loss(q=q, target=self.target, weights=weights, loss=self.settings.loss)

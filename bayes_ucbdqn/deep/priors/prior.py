@@ -19,5 +19,5 @@ class Prior(Part):
     """No optimism. A prior adds some by placing pseudo-records, or by revising a batch's targets."""
 
     def pseudo_records(self, rows: np.ndarray) -> PseudoRecords | None:
-        """Called with the states (E, row_bytes) that the envs are now in. The result is stored next."""
+        """Gets the states (E, observation_bytes) that the envs are now in. The result is stored next."""
         return None

@@ -21,7 +21,7 @@ class UniformPrior(OptimisticPrior):
     def pseudo_records(self, rows: np.ndarray) -> PseudoRecords:
         rng = self.setup.rng
         envs = np.flatnonzero(rng.random(len(rows)) < self.settings.pseudo_probability)
-        actions = uniform_actions(rng, self.setup.interface.forbidden_in(rows[envs]))
+        actions = uniform_actions(rng, self.setup.interface.illegal_in(rows[envs]))
         return PseudoRecords(envs, actions, self.target)
 
 
@@ -40,9 +40,9 @@ class NovelPrior(OptimisticPrior):
         self._seen: OrderedDict[int, int] = OrderedDict()
 
     def pseudo_records(self, rows: np.ndarray) -> PseudoRecords | None:
-        settings, replay, interface = self.settings, self.setup.replay, self.setup.interface
+        settings, replay, spec = self.settings, self.setup.replay, self.setup.interface
         self._forget(overwritten=replay.records.written - len(replay))
-        most_per_state = interface.actions * settings.novel_count
+        most_per_state = spec.actions * settings.novel_count
         envs: list[int] = []
         for env, key in enumerate(self._keys(rows)):
             added = (len(envs) + 1) * most_per_state
@@ -55,15 +55,15 @@ class NovelPrior(OptimisticPrior):
                 envs.append(env)
         if not envs:
             return None
-        which, actions = np.nonzero(~interface.forbidden_in(rows[envs]))
+        which, actions = np.nonzero(~spec.illegal_in(rows[envs]))
         copies = settings.novel_count
         return PseudoRecords(np.array(envs)[which].repeat(copies), actions.repeat(copies), self.target)
 
     def _keys(self, rows: np.ndarray) -> list[int]:
-        key, interface = self.setup.novelty_key, self.setup.interface
+        key, spec = self.setup.novelty_key, self.setup.interface
         if key is None:
-            return state_keys(rows, interface, self.settings)
-        return [hash_of(key(interface.observation(row))) for row in rows]
+            return state_keys(rows, spec, self.settings)
+        return [hash_of(key(spec.observation(row))) for row in rows]
 
     def _forget(self, overwritten: int) -> None:
         """A key is forgotten with its records, so the prior covers the same stretch of time as the data."""

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bayes_ucbdqn.common.interface import Interface
+from bayes_ucbdqn.common.env_spec import EnvSpec
 from bayes_ucbdqn.deep.learning.equations import mixed_with_prior
 from bayes_ucbdqn.deep.parts.part import Experience, Setup
 from bayes_ucbdqn.deep.priors.counts import Counts
@@ -31,8 +31,8 @@ class RarePrior(OptimisticPrior):
         self.register_buffer("_target_on_device", torch.tensor(self.target))
 
     @classmethod
-    def fields(cls, settings: AgentSettings, interface: Interface) -> Mapping[str, int]:
-        return Counts.fields("codes", settings, interface) | {"prior_weights": settings.heads}
+    def fields(cls, settings: AgentSettings, spec: EnvSpec) -> Mapping[str, int]:
+        return Counts.fields("codes", settings, spec) | {"prior_weights": settings.heads}
 
     def observe(self, step: Experience) -> dict[str, np.ndarray]:
         super().observe(step)

@@ -15,8 +15,8 @@ from bayes_ucbdqn.deep.settings import AgentSettings
 class Batch(NamedTuple):
     """N records. `batch._replace(rewards=...)` makes a changed copy."""
 
-    states: Tensor  # uint8 (N, k, row_bytes)
-    next_states: Tensor  # uint8 (N, k, row_bytes), up to n steps later
+    states: Tensor  # uint8 (N, k, observation_bytes)
+    next_states: Tensor  # uint8 (N, k, observation_bytes), up to n steps later
     actions: Tensor  # (N, 1)
     rewards: Tensor  # (N, B or 1): the discounted sum over those steps, or the pseudo-target
     discounts: Tensor  # (N, B or 1): the weight of the next state's value
@@ -32,7 +32,7 @@ class ReplayShape(NamedTuple):
     record: np.dtype  # its states are the slots of their rows
     records: int
     rows: int
-    row_bytes: int
+    observation_bytes: int
 
     @classmethod
     def of(
@@ -42,7 +42,7 @@ class ReplayShape(NamedTuple):
         *,
         envs: int,
         frame_stack: int,
-        row_bytes: int,
+        observation_bytes: int,
     ) -> "ReplayShape":
         """`fields` are the names and sizes of what a record holds besides its transition."""
         record = np.dtype(
@@ -58,18 +58,18 @@ class ReplayShape(NamedTuple):
         )
         # How far back a new record can point: an env adds two rows on a step that truncates.
         reach = 2 * envs * (frame_stack + settings.n_step)
-        return cls(record, settings.replay_steps, settings.replay_steps + reach, row_bytes)
+        return cls(record, settings.replay_steps, settings.replay_steps + reach, observation_bytes)
 
     @property
     def nbytes(self) -> int:
-        return self.rows * self.row_bytes + self.records * (self.record.itemsize + 8)
+        return self.rows * self.observation_bytes + self.records * (self.record.itemsize + 8)
 
 
 class Replay:
     def __init__(self, shape: ReplayShape, device: torch.device = CPU) -> None:
         self.record = shape.record
         self.device = device
-        self.observations = Ring(shape.rows, shape.row_bytes, device)
+        self.observations = Ring(shape.rows, shape.observation_bytes, device)
         self.records = Ring(shape.records, shape.record.itemsize, device)
         # For each record, how many rows had been written before it. This tells when its rows expire.
         self._births = Ring(shape.records, 8, CPU)

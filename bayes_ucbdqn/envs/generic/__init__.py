@@ -7,21 +7,21 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from bayes_ucbdqn.common.env_spec import EnvSpec
 from bayes_ucbdqn.common.errors import InputError
-from bayes_ucbdqn.common.interface import Interface
 from bayes_ucbdqn.envs.generic.adapter import Adapter
 from bayes_ucbdqn.envs.generic.copies import Copy, LocalCopy, ProcessCopy
 from bayes_ucbdqn.envs.settings import EnvSettings
-from bayes_ucbdqn.envs.simulators import IDLE, UNSEEDED, EnvFailure, Step
+from bayes_ucbdqn.envs.vector_env import IDLE, UNSEEDED, EnvFailure, Step
 
 
-class GymnasiumSimulators:
+class GymnasiumEnvs:
     def __init__(
         self,
         make: Callable[[], gymnasium.Env],
         settings: EnvSettings,
         count: int,
-        stored: Interface | None = None,
+        stored: EnvSpec | None = None,
         look: bool = False,
     ) -> None:
         """`look` checks what the envs return even though the interface is `stored`."""
@@ -36,18 +36,16 @@ class GymnasiumSimulators:
                 cleanup.callback(self._copies[-1].close)
             first, *others = self._copies
             identities = _ask([first], "open")
-            [(self.interface, self.render_fps, self.notes)] = _ask(
-                [first], "read", stored, look or not stored
-            )
+            [(self.spec, self.render_fps, self.notes)] = _ask([first], "read", stored, look or not stored)
             try:
                 identities += _ask(others, "open")
-                _ask(others, "read", self.interface, look)
+                _ask(others, "read", self.spec, look)
             except (InputError, EnvFailure) as error:
                 raise InputError(f"{error}. {_remedy(settings)}") from error
             if len(set(identities)) < count:
                 raise InputError("the env function must return a new env each time that it is called")
             self._cleanup = cleanup.pop_all()
-        self._row_bytes = self.interface.row_bytes
+        self._observation_bytes = self.spec.observation_bytes
 
     def reset(self, which: np.ndarray, seeds: np.ndarray) -> np.ndarray:
         copies = [self._copies[index] for index in np.flatnonzero(which)]
@@ -63,7 +61,7 @@ class GymnasiumSimulators:
                 self._stepping.append(index)
 
     def recv(self) -> Step:
-        rows = np.zeros((self.count, self._row_bytes), np.uint8)
+        rows = np.zeros((self.count, self._observation_bytes), np.uint8)
         rewards = np.zeros(self.count)
         terminated, truncated, life_lost = np.zeros((3, self.count), bool)
         successes = {}

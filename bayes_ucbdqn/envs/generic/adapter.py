@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import gymnasium
 import numpy as np
 
+from bayes_ucbdqn.common.env_spec import MASK_KEY, EnvSpec
 from bayes_ucbdqn.common.errors import InputError
-from bayes_ucbdqn.common.interface import MASK_KEY, Interface
 from bayes_ucbdqn.envs.atari import EMULATOR_SEED, AtariGame
 from bayes_ucbdqn.envs.generic.faults import (
     as_flag,
@@ -21,13 +21,13 @@ from bayes_ucbdqn.envs.generic.faults import (
 from bayes_ucbdqn.envs.generic.reading import notes_on, with_symbols
 from bayes_ucbdqn.envs.observations import describe, require_fit
 from bayes_ucbdqn.envs.settings import EnvSettings
-from bayes_ucbdqn.envs.simulators import UNSEEDED, EnvFailure
+from bayes_ucbdqn.envs.vector_env import UNSEEDED, EnvFailure
 
 _MASK_METHOD = "action_masks"
 
 
 class Reading(NamedTuple):
-    interface: Interface
+    spec: EnvSpec
     render_fps: float
     notes: list[str]
 
@@ -45,7 +45,7 @@ class Adapter:
     """Until `open` it holds no env, so it can be sent to the process that shall make one."""
 
     env: gymnasium.Env
-    interface: Interface
+    spec: EnvSpec
 
     def __init__(self, make: Callable[[], gymnasium.Env], settings: EnvSettings) -> None:
         self._make = make
@@ -60,7 +60,7 @@ class Adapter:
         self._mask_method = env.get_wrapper_attr(_MASK_METHOD) if env.has_wrapper_attr(_MASK_METHOD) else None
         return os.getpid(), id(env.unwrapped)
 
-    def read(self, stored: Interface | None, look: bool) -> Reading:
+    def read(self, stored: EnvSpec | None, look: bool) -> Reading:
         """Settles the interface: a run's stored one, if the env fits it.
 
         Masks and symbols show only in what the env returns. To `look` at that costs a reset.
@@ -84,20 +84,18 @@ class Adapter:
             require_fit(stored, found)
         if stored and masked and not stored.masked:
             notes.append("the run began without action masks, and goes on without them")
-        self.interface = (stored or found).model_copy(update={"frames_per_step": found.frames_per_step})
-        return Reading(self.interface, env.metadata.get("render_fps") or 30.0, notes)
+        self.spec = (stored or found).model_copy(update={"frames_per_step": found.frames_per_step})
+        return Reading(self.spec, env.metadata.get("render_fps") or 30.0, notes)
 
     def reset(self, seed: int | None) -> np.ndarray:
         with blaming_the_env("reset"):
             observation, info = self._reset(seed)
-            self._watching_for_masks = not self.interface.masked and MASK_KEY not in info
+            self._watching_for_masks = not self.spec.masked and MASK_KEY not in info
             return self._row(observation, info, ended=False)
 
     def step(self, action: int) -> Outcome:
         with blaming_the_env("step"):
-            observation, reward, terminated, truncated, extra = self.env.step(
-                self.interface.env_action(action)
-            )
+            observation, reward, terminated, truncated, extra = self.env.step(self.spec.env_action(action))
             terminated, truncated = as_flag(terminated, "terminated"), as_flag(truncated, "truncated")
             info = as_info(extra, "step")
             if self._watching_for_masks and MASK_KEY in info:
@@ -147,18 +145,18 @@ class Adapter:
         return self._mask_method() if mask is None and callable(self._mask_method) else mask
 
     def _row(self, observation: Any, info: Mapping[str, Any], ended: bool) -> np.ndarray:
-        interface, mask = self.interface, None
-        if interface.masked:
-            mask = observation.get(MASK_KEY) if interface.mask_in_observation else self._mask(info)
+        spec, mask = self.spec, None
+        if spec.masked:
+            mask = observation.get(MASK_KEY) if spec.mask_in_observation else self._mask(info)
             if mask is None and not ended:
                 raise ValueError("the env gives an action mask in some states, but not in this one")
-        rows = interface.pack(observation, mask)
+        rows = spec.pack(observation, mask)
         if len(rows) != 1:
-            first = interface.components[0]
+            first = spec.components[0]
             shape = first.pick(observation).shape
             raise ValueError(f"{first.label} has shape {shape}, but its space has {first.shape}")
-        if interface.masked and (forbidden := rows[0, -interface.actions :]).all():
+        if spec.masked and (illegal := rows[0, -spec.actions :]).all():
             if not ended:
                 raise ValueError("the action mask leaves no legal action, but the episode has not ended")
-            forbidden[:] = 0  # the last state of a truncated episode still gets a value
+            illegal[:] = 0  # the last state of a truncated episode still gets a value
         return rows[0]

@@ -18,7 +18,7 @@ from gymnasium.vector import AsyncVectorEnv
 
 from bayes_ucbdqn.common.errors import InputError, RunError
 from bayes_ucbdqn.envs.generic.adapter import Adapter
-from bayes_ucbdqn.envs.simulators import EnvFailure
+from bayes_ucbdqn.envs.vector_env import EnvFailure
 
 _CLOSING_SECONDS = 10
 # Terminals and schedulers send these to every process of a job. The run needs its envs until it has saved.

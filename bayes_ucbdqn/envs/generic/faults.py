@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from bayes_ucbdqn.common.components import as_numbers
-from bayes_ucbdqn.envs.simulators import EnvFailure
+from bayes_ucbdqn.envs.vector_env import EnvFailure
 
 _CALLERS = ("bayes_ucbdqn", "contextlib", "gymnasium")
 _RESULTS = {"reset": "(observation, info)", "step": "(observation, reward, terminated, truncated, info)"}

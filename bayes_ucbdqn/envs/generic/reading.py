@@ -7,7 +7,7 @@ from typing import Any
 import gymnasium
 from gymnasium.wrappers import NormalizeObservation, NormalizeReward
 
-from bayes_ucbdqn.common.interface import Component, Interface
+from bayes_ucbdqn.common.env_spec import Component, EnvSpec
 from bayes_ucbdqn.envs.observations import is_text, leaves
 from bayes_ucbdqn.envs.settings import EnvSettings
 
@@ -16,11 +16,11 @@ _OTHER_NAMES_FOR_MASKS = ("action_mask", "get_action_mask", "valid_action_mask",
 _DIRECTIONS = 4  # in MiniGrid's full view, the state of the agent's cell
 
 
-def with_symbols(interface: Interface, env: gymnasium.Env, observation: Any) -> Interface:
+def with_symbols(spec: EnvSpec, env: gymnasium.Env, observation: Any) -> EnvSpec:
     """MiniGrid declares its cells, (object, colour, state), as pixels. A wrapper may have drawn real ones."""
     minigrid = sys.modules.get("minigrid")
     if minigrid is None or not isinstance(env.unwrapped, minigrid.minigrid_env.MiniGridEnv):
-        return interface
+        return spec
     tables = minigrid.core.constants
     counts = len(tables.OBJECT_TO_IDX), len(tables.COLOR_TO_IDX), max(len(tables.STATE_TO_IDX), _DIRECTIONS)
 
@@ -31,18 +31,18 @@ def with_symbols(interface: Interface, env: gymnasium.Env, observation: Any) -> 
         changes = {"kind": "symbols", "counts": counts, "scale": 1.0, "channel_axis": "last"}
         return component.model_copy(update=changes)
 
-    return interface.model_copy(update={"components": tuple(map(read, interface.components))})
+    return spec.model_copy(update={"components": tuple(map(read, spec.components))})
 
 
 def notes_on(
-    env: gymnasium.Env, interface: Interface, settings: EnvSettings, first: Any, offers_masks: bool
+    env: gymnasium.Env, spec: EnvSpec, settings: EnvSettings, first: Any, offers_masks: bool
 ) -> Iterator[str]:
     """What may surprise the user. `first` is an observation."""
     spaces = dict(leaves(env.observation_space))
     if not settings.observation_keys:
         for path in filter(lambda path: is_text(spaces[path]), spaces):
             yield f"the observation's entry {path[-1]!r} is text, and is left out"
-    for component in interface.components:
+    for component in spec.components:
         if settings.channel_axis == "auto" and _has_doubtful_channels(component):
             yield (
                 f"{component.label} has shape {component.shape}, and is read with its channels "

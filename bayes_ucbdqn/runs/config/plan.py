@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 from importlib.resources import files
 from typing import Any
 
+from bayes_ucbdqn.common.env_spec import EnvSpec
 from bayes_ucbdqn.common.errors import InputError, unknown_name
 from bayes_ucbdqn.common.fingerprints import fingerprint, has_a_name
-from bayes_ucbdqn.common.interface import Interface
 from bayes_ucbdqn.common.plugins import import_object, is_reference, reference_to
 from bayes_ucbdqn.common.settings import merge, validate
 from bayes_ucbdqn.deep.agents import AGENTS, Agent, find_agent, name_of
@@ -47,14 +47,12 @@ class Plan:
     novelty_key: NoveltyKey | None = None  # only in a plan for training
     fingerprints: Mapping[str, str] = field(default_factory=dict)  # of code that has no name, by setting
 
-    def network(self, interface: Interface) -> QNetwork:
-        return QNetwork(interface, self.config.frame_stack, self.config, self.torso, self.agent.head)
+    def network(self, spec: EnvSpec) -> QNetwork:
+        return QNetwork(spec, self.config.frame_stack, self.config, self.torso, self.agent.head)
 
-    def replay_shape(self, interface: Interface) -> ReplayShape:
+    def replay_shape(self, spec: EnvSpec) -> ReplayShape:
         config = self.config
-        return replay_shape(
-            self.agent, config, interface, envs=config.num_envs, frame_stack=config.frame_stack
-        )
+        return replay_shape(self.agent, config, spec, envs=config.num_envs, frame_stack=config.frame_stack)
 
 
 def preset_names() -> list[str]:

@@ -12,8 +12,8 @@ from bayes_ucbdqn.deep.actor import Actor
 from bayes_ucbdqn.deep.networks.q_network import QNetwork
 from bayes_ucbdqn.envs.batch import Episode, push_rows
 from bayes_ucbdqn.envs.games import human_normalized
-from bayes_ucbdqn.envs.simulators import Simulators, draw_seeds
 from bayes_ucbdqn.envs.source import EnvSource
+from bayes_ucbdqn.envs.vector_env import VectorEnv, draw_seeds
 from bayes_ucbdqn.runs.config.plan import Plan
 from bayes_ucbdqn.runs.evaluation.video import Video
 from bayes_ucbdqn.runs.seeds import keeping_torch_generators
@@ -49,9 +49,9 @@ def evaluation_view(plan: Plan) -> views.View:
 class _Player:
     """One env, and the episode that it is playing. It has its own emulator, so it can stop alone."""
 
-    def __init__(self, simulator: Simulators, stack: np.ndarray) -> None:
+    def __init__(self, simulator: VectorEnv, stack: np.ndarray) -> None:
         self.simulator = simulator
-        self._stack = stack  # (1, k, row_bytes): a row of what the actor sees
+        self._stack = stack  # (1, k, observation_bytes): a row of what the actor sees
 
     def begin(self, number: int, seed: int) -> None:
         self.number, self._score, self._length = number, 0.0, 0
@@ -62,7 +62,7 @@ class _Player:
         step = self.simulator.recv()
         push_rows(self._stack, step.rows)
         self._score += step.rewards.item()
-        self._length += self.simulator.interface.frames_per_step
+        self._length += self.simulator.spec.frames_per_step
         return Episode(self._score, self._length, not step.terminated[0]) if step.ended[0] else None
 
 
@@ -84,14 +84,14 @@ def evaluate(
     waiting = list(enumerate(draw_seeds(rng, episodes).tolist()))[::-1]
     results: dict[int, Episode] = {}
     actor = Actor(network, evaluation_view(plan), config, rng, envs=count)
-    stacks = np.zeros((count, config.frame_stack, network.interface.row_bytes), np.uint8)
+    stacks = np.zeros((count, config.frame_stack, network.spec.observation_bytes), np.uint8)
     with ExitStack() as cleanup:
         # A user's view may draw from torch's generators, which training must find as it left them.
         cleanup.enter_context(keeping_torch_generators(network.device, seed=waiting[0][1]))
         players = {}
         for row in range(count):
             filming = bool(video) and not row
-            simulator = env.simulators(config, 1, render=filming, stored=network.interface)
+            simulator = env.vector_env(config, 1, render=filming, stored=network.spec)
             cleanup.enter_context(closing(simulator))
             players[row] = _Player(simulator, stacks[row : row + 1])
             players[row].begin(*waiting.pop())

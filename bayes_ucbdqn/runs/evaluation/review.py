@@ -37,9 +37,9 @@ def evaluate_run(
             raise InputError("the run learnt without an env, so name one: --env ENV, or env=... in Python")
     agent, plan = agent_from(model, path, given, needed)
     config, network = plan.config, agent.network
-    env, threads = find_evaluation_env(given, stored), choose_threads(config, network.interface)
+    env, threads = find_evaluation_env(given, stored), choose_threads(config, network.spec)
     if given.get("env") and env.name != stored["env"]:  # the run has had its own env's notes
-        for note in env.probe(config, network.interface, several=False)[1]:
+        for note in env.probe(config, network.spec, several=False)[1]:
             warn(note)
     with ExitStack() as cleanup:
         cleanup.enter_context(

@@ -5,7 +5,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
-from bayes_ucbdqn.common.interface import Interface
+from bayes_ucbdqn.common.env_spec import EnvSpec
 from bayes_ucbdqn.common.machine import format_bytes
 from bayes_ucbdqn.runs.agent import TrainedAgent, own_code
 from bayes_ucbdqn.runs.config.plan import CODE_SETTINGS, Plan
@@ -80,8 +80,8 @@ def _launch(
     if kept and resumes and init_from:
         require_same_origin(kept, init_from)
     plan = plan_for(task, warm_start.with_its_network(task, given) if warm_start else given, kept)
-    config, interface = plan.config, task.interface(plan, Interface(**kept.interface) if kept else None)
-    manifest = Manifest(config=config.to_dict(), interface=interface.model_dump(mode="json"))
+    config, spec = plan.config, task.spec(plan, EnvSpec(**kept.interface) if kept else None)
+    manifest = Manifest(config=config.to_dict(), interface=spec.model_dump(mode="json"))
     if kept:
         manifest = kept.model_copy(deep=True)
         if is_complete(folder, kept, config.to_dict(), warn):
@@ -91,9 +91,9 @@ def _launch(
                     _require_unchanged(folder, seen, overwrite)
                     drop_replay(folder, manifest)
             return
-    resources = task.claim(plan, interface)
+    resources = task.claim(plan, spec)
     if warm_start:
-        warm_start.require_fit(plan, interface)
+        warm_start.require_fit(plan, spec)
     signals.check()
 
     with ExitStack() as cleanup:
@@ -103,10 +103,10 @@ def _launch(
             torch_configured(resources.device, resources.threads, config.precision, config.deterministic)
         )
         with TORCH_GENERATORS, naming_a_lack_of_memory():
-            trainer = cleanup.enter_context(task.trainer(plan, interface, resources))
+            trainer = cleanup.enter_context(task.trainer(plan, spec, resources))
         logs = cleanup.enter_context(closing(Logs(folder)))
         run = Run(trainer, plan, folder, manifest, logs, display, signals, resources.threads)
-        display.say(_introduction(task, plan, interface, resources, folder))
+        display.say(_introduction(task, plan, spec, resources, folder))
         if not resumes:
             _begin(run, warm_start)
         if seen and not kept:
@@ -158,14 +158,12 @@ def _hooks(
     return [hook for hook in hooks if hook]
 
 
-def _introduction(
-    task: Task, plan: Plan, interface: Interface, resources: Resources, folder: RunFolder
-) -> str:
+def _introduction(task: Task, plan: Plan, spec: EnvSpec, resources: Resources, folder: RunFolder) -> str:
     config = plan.config
     return (
         f"{config.agent} on {task.name}: preset {config.preset}, seed {config.seed}, "
         f"{config.frames:,} {task.unit}, on {resources.device} with {resources.threads} thread(s)\n"
-        f"Observations: {interface.in_words()}\n"
+        f"Observations: {spec.in_words()}\n"
         f"Replay: {config.replay_steps:,} steps, {format_bytes(resources.replay.nbytes)} when full, "
         f"on {resources.replay_device}\nRun folder: {folder.path}"
     )

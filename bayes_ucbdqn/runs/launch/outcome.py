@@ -9,7 +9,7 @@ from importlib.metadata import version
 from bayes_ucbdqn.common.errors import InputError, RunError
 from bayes_ucbdqn.common.files import write_atomically
 from bayes_ucbdqn.common.settings import read_toml
-from bayes_ucbdqn.envs.simulators import EnvFailure
+from bayes_ucbdqn.envs.vector_env import EnvFailure
 from bayes_ucbdqn.runs.config.releases import completed
 from bayes_ucbdqn.runs.logs.progress import warn
 from bayes_ucbdqn.runs.loop.run import Halted, Run
@@ -43,7 +43,7 @@ def record_the_start(run: Run, resources: Resources) -> None:
     folder.write_manifest(manifest)
     write_atomically(folder.config, config.to_toml().encode())
     run.logs.open(config.to_toml(), manifest.logs)
-    run.vouch_for_logs()
+    run.write_checksums()
 
 
 def _fingerprints(run: Run) -> dict[str, str]:

@@ -5,9 +5,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from bayes_ucbdqn.common.env_spec import EnvSpec
 from bayes_ucbdqn.common.errors import InputError
 from bayes_ucbdqn.common.files import digest, read_file
-from bayes_ucbdqn.common.interface import Interface
 from bayes_ucbdqn.common.plugins import is_reference
 from bayes_ucbdqn.runs.config.plan import Plan
 from bayes_ucbdqn.runs.seeds import keeping_torch_generators
@@ -58,9 +58,9 @@ class WarmStart:
             )
         return inherited | dict(given)
 
-    def require_fit(self, plan: Plan, interface: Interface) -> None:
+    def require_fit(self, plan: Plan, spec: EnvSpec) -> None:
         with keeping_torch_generators():
-            ours = {name: each.shape for name, each in plan.network(interface).state_dict().items()}
+            ours = {name: each.shape for name, each in plan.network(spec).state_dict().items()}
         if ours == {name: each.shape for name, each in self.weights.items()}:
             return
         theirs, config = self._model["config"], plan.config.to_dict()
@@ -69,8 +69,8 @@ class WarmStart:
             for key in ("agent", "heads", *_NETWORK_SETTINGS, *_HISTOGRAM_SETTINGS)
             if theirs[key] != config[key]
         ]
-        if (before := Interface(**self._model["interface"])) != interface:
-            had, has = before.in_words(), interface.in_words()
+        if (before := EnvSpec(**self._model["interface"])) != spec:
+            had, has = before.in_words(), spec.in_words()
             reasons.append(f"its env had other observations or actions ({had}) than this one ({has})")
         raise InputError(f"the weights in {self.path} do not fit: {'; '.join(reasons) or 'the code differs'}")
 

@@ -37,7 +37,7 @@ class Evaluating(Hook):
             check_stop=run.signals.check,
         ).summary()
         run.logs.add(run.logs.evaluations, frames, row)
-        run.vouch_for_logs()
+        run.write_checksums()
         self._evaluated_at = frames
         score = describe_score(episodes, row["mean_return"], row["human_normalized"])
         run.display.say(f"Evaluation at {run.now()}: {score}")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from bayes_ucbdqn.common.errors import RunError
-from bayes_ucbdqn.envs.simulators import EnvFailure
+from bayes_ucbdqn.envs.vector_env import EnvFailure
 from bayes_ucbdqn.runs.config.plan import Plan
 from bayes_ucbdqn.runs.logs.progress import Display
 from bayes_ucbdqn.runs.logs.tables import Logs
@@ -80,7 +80,7 @@ class Run:
     def now(self) -> str:
         return f"{self.trainer.frames:,} {self.display.unit}"
 
-    def vouch_for_logs(self) -> None:
+    def write_checksums(self) -> None:
         """Readers take only the rows whose checksum is in the manifest."""
         self.manifest.logs = self.logs.checksums()
         self.folder.write_manifest(self.manifest, sync=False)

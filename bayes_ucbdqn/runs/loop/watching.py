@@ -6,7 +6,7 @@ from statistics import fmean
 from typing import Any
 
 from bayes_ucbdqn.envs.games import human_normalized
-from bayes_ucbdqn.envs.simulators import StopRule
+from bayes_ucbdqn.envs.vector_env import StopRule
 from bayes_ucbdqn.runs.logs.tables import metric_column
 from bayes_ucbdqn.runs.loop.run import Hook, Kind, Run
 
@@ -36,7 +36,7 @@ class Logging(Hook):
             if not math.isfinite(row.get("loss", 0)):
                 raise run.diverged(f"the loss is non-finite ({row['loss']})")
             run.logs.add(run.logs.metrics, run.trainer.frames, row)
-            run.vouch_for_logs()
+            run.write_checksums()
             self._logged_at, self._unlogged = run.trainer.frames, []
             run.emit("log", row)
 

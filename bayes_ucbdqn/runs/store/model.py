@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from bayes_ucbdqn.common.env_spec import EnvSpec
 from bayes_ucbdqn.common.errors import InputError
 from bayes_ucbdqn.common.files import DamagedFile, digest, read_file, write_atomically
-from bayes_ucbdqn.common.interface import Interface
 from bayes_ucbdqn.common.settings import merge, validate
 from bayes_ucbdqn.deep.devices import find_device
 from bayes_ucbdqn.deep.networks.q_network import QNetwork
@@ -32,7 +32,7 @@ def model_content(network: QNetwork, config: Config, frames: int) -> dict[str, A
         "format": FORMAT,
         "frames": frames,
         "config": config.to_dict(),
-        "interface": network.interface.model_dump(mode="json"),
+        "interface": network.spec.model_dump(mode="json"),
         "weights": network.state_dict(),
     }
 
@@ -93,7 +93,7 @@ def agent_from(
     config = validate(Config, merge(stored, overrides))
     plan = plan_with_code(config, given, needed)
     with keeping_torch_generators():
-        network = plan.network(Interface(**content["interface"]))
+        network = plan.network(EnvSpec(**content["interface"]))
     try:
         network.load_state_dict(content["weights"])
     except RuntimeError as error:

@@ -6,8 +6,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from bayes_ucbdqn.common.env_spec import EnvSpec
 from bayes_ucbdqn.common.errors import InputError, unknown_name
-from bayes_ucbdqn.common.interface import Interface
 from bayes_ucbdqn.envs.settings import EnvSettings
 from bayes_ucbdqn.runs.config.plan import Plan
 from bayes_ucbdqn.runs.config.schema import Config
@@ -29,7 +29,7 @@ class _Planned(NamedTuple):
     given: dict[str, Any]
     today: dict[str, Any]  # the settings that it would get if it were the first run of a new study
     plan: Plan
-    stored: Interface | None  # its env's, if it has started
+    stored: EnvSpec | None  # its env's, if it has started
 
 
 def make_jobs(study: Study, out: Path, check_stop: Callable[[], None]) -> list[Job]:
@@ -52,9 +52,9 @@ def make_jobs(study: Study, out: Path, check_stop: Callable[[], None]) -> list[J
             with _naming(member):
                 plan = task_of(member.env, member.data).plan(given | kept, None)
         with _naming(member):
-            needs, interface = sizer.measure(task_of(member.env, member.data), given, plan, stored)
+            needs, spec = sizer.measure(task_of(member.env, member.data), given, plan, stored)
         config = plan.config
-        weights, replay = _disk_bytes(config, needs, interface)
+        weights, replay = _disk_bytes(config, needs, spec)
         jobs[member.folder] = Job(
             member=member.model_copy(update={"frames": config.frames, "chosen": tuple(given)}),
             study_folder=out.resolve(),
@@ -102,7 +102,7 @@ def _plan(
     except InputError as error:
         advice = "The study file no longer fits this run. Undo the edit, or give the agent a new label"
         raise InputError(f"{out / member.folder}: {error}\n{advice}") from error
-    return _Planned(member, given, resolved, plan, Interface(**manifest.interface))
+    return _Planned(member, given, resolved, plan, EnvSpec(**manifest.interface))
 
 
 def _as_the_study_began(
@@ -122,27 +122,27 @@ class _Sizer:
     """Makes each env once, and each network once for all its seeds."""
 
     def __init__(self) -> None:
-        self._interfaces: dict[tuple[str, Interface | None], Interface] = {}
-        self._needs: dict[tuple[str, Interface], Needs] = {}
+        self._specs: dict[tuple[str, EnvSpec | None], EnvSpec] = {}
+        self._needs: dict[tuple[str, EnvSpec], Needs] = {}
 
     def measure(
-        self, task: Task, given: dict[str, Any], plan: Plan, stored: Interface | None
-    ) -> tuple[Needs, Interface]:
+        self, task: Task, given: dict[str, Any], plan: Plan, stored: EnvSpec | None
+    ) -> tuple[Needs, EnvSpec]:
         env = plan.config.model_dump_json(include={"env", "data", *EnvSettings.model_fields}), stored
-        if env not in self._interfaces:
+        if env not in self._specs:
             task.plan(given, None)  # from which the task takes this run's wrappers
-            self._interfaces[env] = task.interface(plan, stored)
-        interface = self._interfaces[env]
-        network = plan.config.model_dump_json(exclude={"env", "seed"}), interface
+            self._specs[env] = task.spec(plan, stored)
+        spec = self._specs[env]
+        network = plan.config.model_dump_json(exclude={"env", "seed"}), spec
         if network not in self._needs:
-            self._needs[network] = Needs.of(plan, interface)
-        return self._needs[network], interface
+            self._needs[network] = Needs.of(plan, spec)
+        return self._needs[network], spec
 
 
-def _disk_bytes(config: Config, needs: Needs, interface: Interface) -> tuple[int, int]:
+def _disk_bytes(config: Config, needs: Needs, spec: EnvSpec) -> tuple[int, int]:
     """The most that the weights and the replay take."""
     evaluations = 1 + (config.frames // config.eval_period_frames if config.eval_period_frames else 0)
     copies = _WEIGHT_COPIES_ON_DISK + evaluations * config.keep_models
-    filled = min(1, config.frames / interface.frames_per_step / config.replay_steps)
+    filled = min(1, config.frames / spec.frames_per_step / config.replay_steps)
     replay = 0 if config.data else round(filled * needs.replay.nbytes)  # a log is read again, not saved
     return copies * needs.weight_bytes, replay

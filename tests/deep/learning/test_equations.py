@@ -84,10 +84,10 @@ def test_diagnostics():
 
 def test_heads_vote_among_the_legal_actions():
     q = tensor([[[9.0, 1, 0], [9, 1, 0], [0, 0, 50]]])
-    forbidden = tensor([[True, False, False]])
-    assert views.best_actions(views.vote, q, forbidden, AgentSettings()).tolist() == [[1]]
+    illegal = tensor([[True, False, False]])
+    assert views.best_actions(views.vote, q, illegal, AgentSettings()).tolist() == [[1]]
 
 
 def test_a_forbidden_action_is_pushed_below_the_mean_legal_one():
-    q, forbidden = tensor([[[-150.0, -50, -98]], [[3.0, 4, -7]]]), tensor([[False, False, True]] * 2)
-    assert forbidden_loss(q=q, forbidden=forbidden).item() == (3 - 0.5) / 2  # the first ceiling is −101
+    q, illegal = tensor([[[-150.0, -50, -98]], [[3.0, 4, -7]]]), tensor([[False, False, True]] * 2)
+    assert forbidden_loss(q=q, illegal=illegal).item() == (3 - 0.5) / 2  # the first ceiling is −101

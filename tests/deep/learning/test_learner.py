@@ -31,9 +31,9 @@ def make_constant(network, q):
 
 def small_network(masked=False, **overrides):
     settings = AgentSettings(**{"heads": 3, "kappa": 0.5, "hidden_units": 4} | overrides)
-    interface = describe(spaces.Box(0, 255, (1,), np.uint8), spaces.Discrete(2))
-    interface = interface.model_copy(update={"masked": masked})
-    return QNetwork(interface, 1, settings, find_torso(settings)), settings
+    spec = describe(spaces.Box(0, 255, (1,), np.uint8), spaces.Discrete(2))
+    spec = spec.model_copy(update={"masked": masked})
+    return QNetwork(spec, 1, settings, find_torso(settings)), settings
 
 
 @pytest.mark.parametrize(

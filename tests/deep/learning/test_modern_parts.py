@@ -24,10 +24,8 @@ from tests.support.runs import TINY_ATARI, assert_same_run, tiny_run
 
 def learner_with(**overrides):
     settings = AgentSettings(**{"heads": 2, "hidden_units": 4, "replay_steps": 10} | overrides)
-    interface = describe(spaces.Box(0, 255, (1,), np.uint8), spaces.Discrete(2))
-    return learner_for(
-        QNetwork(interface, 1, settings, find_torso(settings)), AGENTS["bayes-ucbdqn"], settings
-    )
+    spec = describe(spaces.Box(0, 255, (1,), np.uint8), spaces.Discrete(2))
+    return learner_for(QNetwork(spec, 1, settings, find_torso(settings)), AGENTS["bayes-ucbdqn"], settings)
 
 
 def test_dueling_adds_the_value_to_centred_advantages():
@@ -95,8 +93,8 @@ def test_with_layer_norm_the_hidden_layers_scale_does_not_matter(layout):
 
 
 def test_the_normalizer_has_the_statistics_of_all_batches_and_spares_one_hot_codes():
-    interface = describe(spaces.Tuple([spaces.Discrete(2), spaces.Box(-99, 99, (1,))]), spaces.Discrete(2))
-    normalizer = Normalizer(interface, frame_stack=1)
+    spec = describe(spaces.Tuple([spaces.Discrete(2), spaces.Box(-99, 99, (1,))]), spaces.Discrete(2))
+    normalizer = Normalizer(spec, frame_stack=1)
     for values in ([1.0, 3], [5.0, 7], [9.0, 11]):
         normalizer.update(functional.pad(tensor(values).unsqueeze(1), (2, 0)))
     standard = normalizer(tensor([[1.0, 0, 6 + 2 * math.sqrt(70 / 6)], [0, 1, -99]]))

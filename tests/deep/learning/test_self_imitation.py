@@ -10,17 +10,17 @@ from tests.support.envs import Corridor
 from tests.support.runs import trainer_for
 
 
-def loss_of(q, returns, forbidden=None):
+def loss_of(q, returns, illegal=None):
     """For one record of action 0."""
     q = tensor([q])
-    return self_imitation_loss(q=q, taken=q[:, :, 0], returns=tensor([[returns]]), forbidden=forbidden).item()
+    return self_imitation_loss(q=q, taken=q[:, :, 0], returns=tensor([[returns]]), illegal=illegal).item()
 
 
 def test_the_loss_worked_by_hand():
     # The first head is 0.4 short of the return. The heads' means tie, so the soft maximum is 0.03 ln 2 above.
     q, value_loss = [[0.1, 0.4], [0.7, 0.4]], 0.4**2 / 2
     assert loss_of(q, 0.5) == pytest.approx(value_loss + 0.1 * 0.5 * 2 * 0.03 * math.log(2))
-    assert loss_of(q, 0.5, forbidden=tensor([[False, True]])) == pytest.approx(value_loss)
+    assert loss_of(q, 0.5, illegal=tensor([[False, True]])) == pytest.approx(value_loss)
 
 
 @pytest.mark.parametrize("returns", [0.0, -1.0])

@@ -25,7 +25,7 @@ def stepped(agent, steps=30, env=Scripted, **settings):
 def test_a_field_is_from_a_records_first_step_or_if_named_so_its_last():
     class Steps(Part):
         @classmethod
-        def fields(cls, settings, interface):
+        def fields(cls, settings, spec):
             return {"after_first": 3, "next_seen": 3}
 
         def observe(self, step):
@@ -40,8 +40,8 @@ def test_a_field_is_from_a_records_first_step_or_if_named_so_its_last():
 
 def test_an_own_noise_prior_and_loss_take_over():
     class AlwaysOne(Noise):
-        def forward(self, epsilon, forbidden):
-            return np.ones(len(forbidden), int)
+        def forward(self, epsilon, illegal):
+            return np.ones(len(illegal), int)
 
     class FirstEnv(Prior):
         def pseudo_records(self, rows):

@@ -36,9 +36,9 @@ def pseudo_pairs(batch):
 
 
 def same_key(space, first, second, **settings):
-    interface = describe(space, spaces.Discrete(2))
-    rows = np.concatenate([interface.pack(first), interface.pack(second)])
-    return len(set(state_keys(rows, interface, AgentSettings(**settings)))) == 1
+    spec = describe(space, spaces.Discrete(2))
+    rows = np.concatenate([spec.pack(first), spec.pack(second)])
+    return len(set(state_keys(rows, spec, AgentSettings(**settings)))) == 1
 
 
 def test_discrete_observations_are_their_own_key():
@@ -155,7 +155,7 @@ def test_pseudo_records_go_to_legal_actions_alone(placement):
     trainer = trainer_for("Taxi-v4", **COLLECTS | settings)
     batch = stepped(trainer, 100)
     assert batch.pseudo.sum() > 50
-    assert not trainer.network.forbidden(batch.states).gather(1, batch.actions).any()
+    assert not trainer.network.illegal(batch.states).gather(1, batch.actions).any()
 
 
 @pytest.mark.parametrize("placement", ["novel", "uniform"])

@@ -20,14 +20,14 @@ RARE = {"pseudo_targets": "rare", "learning_starts_frames": 10**9}
 
 def coder_for(space):
     """A function from an observation to its codes, after real numbers have shown their range."""
-    interface = describe(space, spaces.Discrete(2))
-    coder = Coder(interface)
+    spec = describe(space, spaces.Discrete(2))
+    coder = Coder(spec)
     space.seed(0)
-    coder(np.concatenate([interface.pack(space.sample()) for _ in range(50)] * 20))
+    coder(np.concatenate([spec.pack(space.sample()) for _ in range(50)] * 20))
 
     def codes(observation):
-        (slots,) = coder(interface.pack(observation))
-        assert len(slots) == Coder.pieces(interface) and 0 < slots.min() <= slots.max() < coder.slots
+        (slots,) = coder(spec.pack(observation))
+        assert len(slots) == Coder.pieces(spec) and 0 < slots.min() <= slots.max() < coder.slots
         return slots
 
     return codes
@@ -61,8 +61,8 @@ def test_real_numbers_get_about_twenty_levels_whatever_their_unit_and_few_more_f
 
 
 def test_real_numbers_are_not_counted_before_their_range_is_known():
-    interface = describe(spaces.Box(0, 1, (2,)), spaces.Discrete(2))
-    assert (Coder(interface)(interface.pack([0.5, 0.5])) == BLANK).all()
+    spec = describe(spaces.Box(0, 1, (2,)), spaces.Discrete(2))
+    assert (Coder(spec)(spec.pack([0.5, 0.5])) == BLANK).all()
 
 
 def test_a_dict_has_the_pieces_of_its_entries_and_a_long_vector_a_bounded_number():
@@ -136,14 +136,12 @@ def test_a_novelty_key_says_what_is_counted(key, distinct):
 
 
 def test_equal_keys_are_equal_whatever_their_types_and_odd_ones_are_refused():
-    interface = describe(spaces.Discrete(2), spaces.Discrete(2))
-    slots = [
-        OwnCoder(lambda _, k=key: k, interface)(interface.pack(0))[0, 0] for key in (3, np.int8(3), 3.0, 4)
-    ]
+    spec = describe(spaces.Discrete(2), spaces.Discrete(2))
+    slots = [OwnCoder(lambda _, k=key: k, spec)(spec.pack(0))[0, 0] for key in (3, np.int8(3), 3.0, 4)]
     assert slots[0] == slots[1] == slots[2] != slots[3]
     for key, message in ((object(), "returned a object"), (list(range(65)), "at most 64")):
         with pytest.raises(RunError, match=message):
-            OwnCoder(lambda _, k=key: k, interface)(interface.pack(0))
+            OwnCoder(lambda _, k=key: k, spec)(spec.pack(0))
 
 
 def test_a_stored_novelty_key_must_be_named_again_to_resume(tmp_path):

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bayes_ucbdqn.common.components import Component
-from bayes_ucbdqn.common.interface import Interface
+from bayes_ucbdqn.common.env_spec import EnvSpec
 from bayes_ucbdqn.deep import AGENTS
 from bayes_ucbdqn.deep.parts.assembly import replay_shape
 from bayes_ucbdqn.deep.settings import AgentSettings
@@ -129,7 +129,7 @@ def test_rewards_are_clipped_for_learning_and_not_for_the_score():
 
 @pytest.mark.parametrize("agent", AGENTS.values(), ids=AGENTS)
 def test_a_million_atari_steps_fit_in_7_3_gb(agent):
-    screen = Interface(parts=[Component(path=(), kind="image", shape=(84, 84), dtype="uint8")], actions=18)
+    screen = EnvSpec(parts=[Component(path=(), kind="image", shape=(84, 84), dtype="uint8")], actions=18)
     shape = replay_shape(agent, AgentSettings(n_step=10), screen, envs=16, frame_stack=4)
     codes = 0.4e9 if agent is AGENTS["count-dqn"] else 0
     assert 7.056e9 < shape.nbytes - codes <= 7.3e9
@@ -137,8 +137,6 @@ def test_a_million_atari_steps_fit_in_7_3_gb(agent):
 
 def test_the_announced_size_is_the_allocated_one():
     trainer, _ = collect(0, replay_steps=10_000)
-    shape = replay_shape(
-        AGENTS["bayes-ucbdqn"], trainer.config, trainer.network.interface, envs=2, frame_stack=1
-    )
+    shape = replay_shape(AGENTS["bayes-ucbdqn"], trainer.config, trainer.network.spec, envs=2, frame_stack=1)
     allocated = sum(ring.rows.nbytes for ring in trainer.replay.rings.values())
     assert shape.nbytes == pytest.approx(allocated, rel=1e-3)

@@ -66,8 +66,8 @@ def _set_up_loopback():
         subprocess.run(["mount", "--bind", name, f"/etc/{name}"], check=True)
 
 
-def _is_up(interface):
-    return bool(subprocess.check_output(["ip", "link", "show", interface, "up"]).strip())
+def _is_up(spec):
+    return bool(subprocess.check_output(["ip", "link", "show", spec, "up"]).strip())
 
 
 @contextmanager

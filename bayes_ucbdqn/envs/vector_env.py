@@ -5,8 +5,8 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from bayes_ucbdqn.common.env_spec import EnvSpec
 from bayes_ucbdqn.common.errors import RunError
-from bayes_ucbdqn.common.interface import Interface
 
 IDLE = -1  # the action for an env whose result will be ignored
 UNSEEDED = -1
@@ -19,7 +19,7 @@ class EnvFailure(RunError):
 class Step(NamedTuple):
     """One step of E envs."""
 
-    rows: np.ndarray  # (E, row_bytes); where an episode ended, its true last observation
+    rows: np.ndarray  # (E, observation_bytes); where an episode ended, its true last observation
     rewards: np.ndarray  # (E,) unclipped
     terminated: np.ndarray  # (E,)
     truncated: np.ndarray  # (E,)
@@ -45,11 +45,11 @@ class StopRule(Protocol):
         """Whether more training could not change the verdict."""
 
 
-class Simulators(Protocol):
+class VectorEnv(Protocol):
     """E copies of an env. None resets by itself. Actions count from 0."""
 
     count: int
-    interface: Interface
+    spec: EnvSpec
     render_fps: float
     notes: Sequence[str]  # what a user should know of how the env is read
 

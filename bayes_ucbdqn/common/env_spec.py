@@ -27,7 +27,7 @@ class ActionProduct(BaseModel, frozen=True):
     counts: tuple[int, ...]
 
 
-class Interface(BaseModel, frozen=True, serialize_by_alias=True):
+class EnvSpec(BaseModel, frozen=True, serialize_by_alias=True):
     """All that an agent needs to know about an env."""
 
     components: tuple[Component, ...] = Field(alias="parts")  # as run folders name them
@@ -40,7 +40,7 @@ class Interface(BaseModel, frozen=True, serialize_by_alias=True):
     mask_in_observation: bool = False  # under MASK_KEY, which is then no component
 
     @property
-    def row_bytes(self) -> int:
+    def observation_bytes(self) -> int:
         return sum(component.nbytes for component in self.components) + self.masked * self.actions
 
     @property
@@ -59,7 +59,7 @@ class Interface(BaseModel, frozen=True, serialize_by_alias=True):
         return f"{inputs}; {self.actions} actions, {'with' if self.masked else 'without'} masks"
 
     def pack(self, observation: Any, mask: Any = None) -> np.ndarray:
-        """A copy of one observation, or of a stack of k, as uint8 (k, row_bytes).
+        """A copy of one observation, or of a stack of k, as uint8 (k, observation_bytes).
 
         `mask` is an env's mask, 1 where an action is legal. It goes into every row, if rows hold masks.
         """
@@ -70,17 +70,17 @@ class Interface(BaseModel, frozen=True, serialize_by_alias=True):
         if any(len(each) != count for each in columns):
             raise ValueError("the entries of the observation are stacks of different lengths")
         if self.masked:
-            forbidden = np.zeros((count, self.actions), np.uint8)
+            illegal = np.zeros((count, self.actions), np.uint8)
             if mask is not None:
-                forbidden[:] = self.forbidden(mask)
+                illegal[:] = self.illegal(mask)
             elif self.mask_in_observation and MASK_KEY in observation:
                 masks = observation[MASK_KEY] if count > 1 else [observation[MASK_KEY]]
-                forbidden[:] = [self.forbidden(each) for each in masks]
-            columns.append(forbidden)
+                illegal[:] = [self.illegal(each) for each in masks]
+            columns.append(illegal)
         return np.concatenate(columns, axis=1)
 
     def arrays(self, rows: np.ndarray) -> list[np.ndarray]:
-        """Each component's values in uint8 (..., row_bytes), as (..., *shape)."""
+        """Each component's values in uint8 (..., observation_bytes), as (..., *shape)."""
         ends = accumulate(component.nbytes for component in self.components)
         return [
             component.unpack(rows[..., end - component.nbytes : end])
@@ -100,7 +100,7 @@ class Interface(BaseModel, frozen=True, serialize_by_alias=True):
             leaves[MASK_KEY,] = self.mask_in(row)
         return _nested(leaves)
 
-    def forbidden(self, mask: Any) -> np.ndarray:
+    def illegal(self, mask: Any) -> np.ndarray:
         """An env's mask as bool (actions,), true where an action is illegal.
 
         For an action with several entries, the mask covers each entry's values in turn, or else each
@@ -124,7 +124,7 @@ class Interface(BaseModel, frozen=True, serialize_by_alias=True):
         return ~legal
 
     def mask_in(self, rows: np.ndarray) -> np.ndarray:
-        """The masks that `forbidden` would read back as those in the rows (..., row_bytes)."""
+        """The masks that `illegal` would read back as those in the rows (..., observation_bytes)."""
         legal = rows[..., -self.actions :] == 0
         counts = self.action_product.counts if self.action_product else ()
         if len(counts) > 1 and sum(counts) == self.actions:  # it would be taken for a mask of each entry
@@ -132,8 +132,8 @@ class Interface(BaseModel, frozen=True, serialize_by_alias=True):
             legal = np.concatenate([grid.any(axis=tuple(axes - {axis})) for axis in sorted(axes)], axis=-1)
         return legal.astype(np.int8)
 
-    def forbidden_in(self, rows: np.ndarray) -> np.ndarray:
-        """The actions that each of the rows (E, row_bytes) forbids, as bool (E, actions)."""
+    def illegal_in(self, rows: np.ndarray) -> np.ndarray:
+        """The actions that each of the rows (E, observation_bytes) forbids, as bool (E, actions)."""
         return rows[:, -self.actions :] != 0 if self.masked else np.zeros((len(rows), self.actions), bool)
 
     def env_action(self, index: Any) -> Any:
