@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from bayes_ucbdqn.common.errors import InputError, unknown_name
+from bayes_ucbdqn.common.scores_text import format_score
 from bayes_ucbdqn.envs import games
 
 
@@ -29,5 +30,7 @@ def human_normalized(game: str, score: games.Score) -> games.Score:
 
 
 def describe_score(episodes: float, mean_return: float, normalized: float | None) -> str:
-    text = f"mean return {mean_return:z.2f} over {episodes:.0f} episode{'' if episodes == 1 else 's'}"
+    text = (
+        f"mean return {format_score(mean_return)} over {episodes:.0f} episode{'' if episodes == 1 else 's'}"
+    )
     return text if normalized is None else f"{text}, human-normalised {normalized:z.3f}"
