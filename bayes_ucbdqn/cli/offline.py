@@ -33,7 +33,7 @@ def offline(
         from bayes_ucbdqn.common.settings import given_settings, parse_assignments
         from bayes_ucbdqn.offline.task import OfflineTask
         from bayes_ucbdqn.runs.launch import launch
-        from bayes_ucbdqn.runs.launch.last_line import describe_result
+        from bayes_ucbdqn.runs.outcome import describe_result
 
         settings = parse_assignments(assignments or [])
         given = given_settings(

@@ -37,7 +37,7 @@ def train(
         from bayes_ucbdqn.common.settings import given_settings, parse_assignments
         from bayes_ucbdqn.envs.source import find_env
         from bayes_ucbdqn.runs.launch import launch
-        from bayes_ucbdqn.runs.launch.last_line import describe_result
+        from bayes_ucbdqn.runs.outcome import describe_result
         from bayes_ucbdqn.runs.task import OnlineTask
 
         settings = parse_assignments(assignments or [])

@@ -10,8 +10,8 @@ from bayes_ucbdqn.envs.source import EnvLike
 from bayes_ucbdqn.offline.task import Data, OfflineTask
 from bayes_ucbdqn.runs.agent import TrainedAgent
 from bayes_ucbdqn.runs.api import StrPath, as_path
+from bayes_ucbdqn.runs.callbacks import Callback, as_callbacks
 from bayes_ucbdqn.runs.launch import launch, trained_agent
-from bayes_ucbdqn.runs.loop.callbacks import Callback, as_callbacks
 from bayes_ucbdqn.runs.signals import StopSignals
 
 

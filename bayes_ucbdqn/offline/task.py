@@ -19,10 +19,9 @@ from bayes_ucbdqn.offline.logs import Log, survey
 from bayes_ucbdqn.offline.trainer import LogTrainer
 from bayes_ucbdqn.runs.config.plan import Plan, new_plan, stored_plan
 from bayes_ucbdqn.runs.config.schema import Config
-from bayes_ucbdqn.runs.logs.progress import warn
-from bayes_ucbdqn.runs.needs import Needs
-from bayes_ucbdqn.runs.resources import Resources, claim_resources
-from bayes_ucbdqn.runs.task import Trainee
+from bayes_ucbdqn.runs.progress import warn
+from bayes_ucbdqn.runs.resources import Needs, Resources, claim_resources
+from bayes_ucbdqn.runs.task import TrainerLike
 
 Data = str | PathLike[str] | Mapping[str, Any]
 
@@ -98,7 +97,7 @@ class OfflineTask:
             self._require_room(needs.replay.nbytes, besides=needs.bytes_without_replay)
             raise
 
-    def trainer(self, plan: Plan, spec: EnvSpec, resources: Resources) -> AbstractContextManager[Trainee]:
+    def trainer(self, plan: Plan, spec: EnvSpec, resources: Resources) -> AbstractContextManager[TrainerLike]:
         actions_guessed = isinstance(self._log, ArrayLog) and not self._env
         if actions_guessed and self._survey(self._describe(plan.config)).lowest_action:
             warn(

@@ -19,7 +19,7 @@ from bayes_ucbdqn.deep.networks.q_network import QNetwork
 from bayes_ucbdqn.deep.views import legal_scores, require_defined
 from bayes_ucbdqn.runs.config.plan import CODE_SETTINGS, Plan
 from bayes_ucbdqn.runs.evaluation.episodes import evaluation_view
-from bayes_ucbdqn.runs.logs.progress import warn
+from bayes_ucbdqn.runs.progress import warn
 
 
 def own_code(given: Mapping[str, Any]) -> dict[str, Any]:

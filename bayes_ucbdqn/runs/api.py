@@ -12,11 +12,11 @@ from bayes_ucbdqn.common.settings import given_settings
 from bayes_ucbdqn.deep.agents import Agent
 from bayes_ucbdqn.envs.source import EnvLike, find_env
 from bayes_ucbdqn.runs.agent import TrainedAgent
+from bayes_ucbdqn.runs.callbacks import Callback, as_callbacks
 from bayes_ucbdqn.runs.config.plan import new_plan
 from bayes_ucbdqn.runs.evaluation.review import evaluate_run
 from bayes_ucbdqn.runs.evaluation.scores import EvaluationResult
 from bayes_ucbdqn.runs.launch import launch, trained_agent
-from bayes_ucbdqn.runs.loop.callbacks import Callback, as_callbacks
 from bayes_ucbdqn.runs.signals import StopSignals
 from bayes_ucbdqn.runs.store.model import load_model
 from bayes_ucbdqn.runs.task import OnlineTask

@@ -1,11 +1,15 @@
-"""What a run needs from the machine, checked before anything is allocated or written."""
+"""The memory, device and threads of a run, checked before anything large is allocated or written."""
 
+import math
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from bayes_ucbdqn.common.env_spec import EnvSpec
 from bayes_ucbdqn.common.errors import InputError, RunError
@@ -16,15 +20,120 @@ from bayes_ucbdqn.common.machine import (
     usable_cores,
 )
 from bayes_ucbdqn.deep.devices import CPU, find_device
+from bayes_ucbdqn.deep.networks.q_network import QNetwork
 from bayes_ucbdqn.deep.replay.memory import ReplayShape
 from bayes_ucbdqn.runs.config.plan import Plan
 from bayes_ucbdqn.runs.config.schema import Config
-from bayes_ucbdqn.runs.logs.progress import warn
-from bayes_ucbdqn.runs.needs import Needs, network_too_large
+from bayes_ucbdqn.runs.progress import warn
+from bayes_ucbdqn.runs.seeds import keeping_torch_generators
 
 _MOST_THREADS = 16
 _HEADROOM_BYTES = 150_000_000  # for the envs and for saving; Python and torch are in memory already
 _CUDA_RESERVE_BYTES = 2_000_000_000
+_PROCESS_BYTES = 600_000_000  # Python, torch and the emulators
+_WEIGHT_COPIES = 9  # both networks, two moments and the gradient, and four of them again during a save
+_BATCH_COPIES = 2  # a state and the next one, or an activation and its gradient
+_FACTORIES = (torch.empty, torch.zeros, torch.ones, torch.rand, torch.randn, torch.arange)
+
+
+@dataclass(frozen=True)
+class Needs:
+    replay: ReplayShape
+    weight_bytes: int
+    batch_bytes: int = 0  # what an update holds besides the weights
+
+    @classmethod
+    def of(cls, plan: Plan, spec: EnvSpec) -> "Needs":
+        config = plan.config
+        try:
+            # A generous limit, since a study may be sized on a smaller machine than it runs on.
+            with keeping_torch_generators(), _Allowance(available_memory() // 4):
+                network = plan.network(spec)
+        except _Exceeded as exceeded:
+            raise network_too_large(spec, _WEIGHT_COPIES * exceeded.args[0]) from None
+        with keeping_torch_generators():
+            record_bytes = _bytes_per_record(network, plan)
+        weight_bytes = sum(each.nbytes for each in network.state_dict().values())
+        batch_bytes = _BATCH_COPIES * max(config.batch_size, config.num_envs) * record_bytes
+        return cls(plan.replay_shape(spec), weight_bytes, batch_bytes)
+
+    @property
+    def network_bytes(self) -> int:
+        return _WEIGHT_COPIES * self.weight_bytes
+
+    @property
+    def bytes_without_replay(self) -> int:
+        return _PROCESS_BYTES + self.network_bytes + self.batch_bytes
+
+    @property
+    def total_bytes(self) -> int:
+        return self.bytes_without_replay + self.replay.nbytes
+
+
+def network_too_large(spec: EnvSpec, least_bytes: int) -> InputError:
+    values = sum(sum(each.counts) or math.prod(each.shape) for each in spec.components)
+    return InputError(
+        f"a network for {values:,} inputs and {spec.actions:,} actions needs at least "
+        f"{format_bytes(least_bytes)} to train, but {format_bytes(available_memory())} of memory is free. "
+        "Lower heads, hidden_units or mlp_units, or make the env's spaces smaller"
+    )
+
+
+class _Exceeded(BaseException):
+    """It is no `Exception`, so that nothing takes it for a fault of the user's torso."""
+
+
+class _Allowance(TorchFunctionMode):
+    """Stops the code inside just before its new tensors pass a limit.
+
+    Torch's meta device would size a network too, but its first use imports the compiler, which takes seconds.
+    """
+
+    def __init__(self, most_bytes: int) -> None:
+        self._most_bytes = most_bytes
+        self._bytes = 0
+
+    def __torch_function__(
+        self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if function in _FACTORIES and args:
+            shape = (
+                args[:1]
+                if function is torch.arange
+                else args[0]
+                if isinstance(args[0], tuple | list)
+                else args
+            )
+            self._bytes += int(math.prod(shape)) * (kwargs.get("dtype") or torch.float32).itemsize
+            if self._bytes > self._most_bytes:
+                raise _Exceeded(self._bytes)
+        return function(*args, **kwargs)
+
+
+@torch.no_grad()
+def _bytes_per_record(network: QNetwork, plan: Plan) -> int:
+    """Of the state, the torsos' inputs and every layer's output. It also tries the torso on a batch."""
+    config, count = plan.config, 2
+    stacks = torch.zeros(count, config.frame_stack, network.spec.observation_bytes, dtype=torch.uint8)
+    inputs = network.unpack(stacks)
+    held: list[Tensor] = [stacks, *inputs]
+
+    def hold(module: nn.Module, arguments: Any, output: Any) -> None:
+        if isinstance(output, Tensor):
+            held.append(output)
+
+    for module in network.modules():
+        module.register_forward_hook(hold)
+    try:
+        found = len(network(inputs))
+    except Exception as error:
+        raise InputError(
+            f"the torso {config.torso} fails on a batch: {type(error).__name__}: {error}"
+        ) from error
+    if found != count:
+        raise InputError(f"the torso {config.torso} must keep the batch's axis: it made {found} of {count}")
+    return sum({each.data_ptr(): each.nbytes for each in held}.values()) // count
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ from bayes_ucbdqn.deep.replay.recorder import Recorder
 from bayes_ucbdqn.deep.replay.ring import Ring
 from bayes_ucbdqn.deep.views import per_head, require_defined
 from bayes_ucbdqn.runs.config.plan import Plan
-from bayes_ucbdqn.runs.logs.progress import warn
+from bayes_ucbdqn.runs.progress import warn
 from bayes_ucbdqn.runs.resources import Resources
 from bayes_ucbdqn.runs.seeds import keeping_torch_generators, stream
 

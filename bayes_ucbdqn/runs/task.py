@@ -15,12 +15,12 @@ from bayes_ucbdqn.envs.batch import Episode
 from bayes_ucbdqn.envs.source import EnvSource, find_env
 from bayes_ucbdqn.envs.vector_env import StopRule
 from bayes_ucbdqn.runs.config.plan import Plan, fingerprints_of, new_plan, require_a_stop_rule, stored_plan
-from bayes_ucbdqn.runs.logs.progress import warn
+from bayes_ucbdqn.runs.progress import warn
 from bayes_ucbdqn.runs.resources import Resources, claim_resources
 from bayes_ucbdqn.runs.trainer import Trainer
 
 
-class Trainee(Protocol):
+class TrainerLike(Protocol):
     """What the loop steps. Between two steps its state is whole, and can be saved."""
 
     frames: int  # the run's clock, in the task's unit
@@ -66,7 +66,7 @@ class Task(Protocol):
 
     def claim(self, plan: Plan, spec: EnvSpec) -> Resources: ...
 
-    def trainer(self, plan: Plan, spec: EnvSpec, resources: Resources) -> AbstractContextManager[Trainee]:
+    def trainer(self, plan: Plan, spec: EnvSpec, resources: Resources) -> AbstractContextManager[TrainerLike]:
         """The first call that may take long or allocate much. All before it only check."""
 
     def evaluation_env(self, plan: Plan) -> EnvSource | None:
@@ -121,7 +121,7 @@ class OnlineTask:
         return claim_resources(plan, spec)
 
     @contextmanager
-    def trainer(self, plan: Plan, spec: EnvSpec, resources: Resources) -> Iterator[Trainee]:
+    def trainer(self, plan: Plan, spec: EnvSpec, resources: Resources) -> Iterator[TrainerLike]:
         vector_env = self._env.vector_env(plan.config, plan.config.num_envs, resources.threads, stored=spec)
         with closing(vector_env):
             yield Trainer(plan, vector_env, resources)

@@ -6,7 +6,7 @@ import imageio_ffmpeg
 import pytest
 from PIL import Image
 
-from bayes_ucbdqn.runs.logs import progress
+from bayes_ucbdqn.runs import progress
 from tests.support.runs import TINY, TINY_ATARI, curves, flags, rows, tiny_run
 
 BAD_INPUT = [

@@ -12,7 +12,7 @@ from bayes_ucbdqn.runs.config.plan import CODE_SETTINGS
 from bayes_ucbdqn.runs.evaluation.episodes import evaluate
 from bayes_ucbdqn.runs.evaluation.scores import EvaluationResult
 from bayes_ucbdqn.runs.evaluation.video import open_video
-from bayes_ucbdqn.runs.logs.progress import warn
+from bayes_ucbdqn.runs.progress import warn
 from bayes_ucbdqn.runs.resources import choose_threads
 from bayes_ucbdqn.runs.seeds import stream
 from bayes_ucbdqn.runs.store.model import agent_from, find_model, model_content, read_model

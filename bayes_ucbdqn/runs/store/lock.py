@@ -14,7 +14,7 @@ from pathlib import Path
 
 from bayes_ucbdqn.common.errors import InputError
 from bayes_ucbdqn.common.files import UNSUPPORTED
-from bayes_ucbdqn.runs.logs.progress import warn
+from bayes_ucbdqn.runs.progress import warn
 
 _NO_LOCKS = {*UNSUPPORTED, errno.ENOLCK}
 _POLL_SECONDS = 0.05

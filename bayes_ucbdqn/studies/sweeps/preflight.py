@@ -11,8 +11,8 @@ from bayes_ucbdqn.common.errors import InputError, unknown_name
 from bayes_ucbdqn.envs.settings import EnvSettings
 from bayes_ucbdqn.runs.config.plan import Plan
 from bayes_ucbdqn.runs.config.schema import Config
-from bayes_ucbdqn.runs.launch.existing import find_manifest, plan_for
-from bayes_ucbdqn.runs.needs import Needs
+from bayes_ucbdqn.runs.launch import find_manifest, plan_for
+from bayes_ucbdqn.runs.resources import Needs
 from bayes_ucbdqn.runs.store.folder import RunFolder
 from bayes_ucbdqn.runs.task import Task
 from bayes_ucbdqn.studies.roster import Member, read_roster

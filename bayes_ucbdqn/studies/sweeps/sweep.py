@@ -7,7 +7,7 @@ from pathlib import Path
 from shutil import disk_usage
 
 from bayes_ucbdqn.common.errors import InputError, RunError
-from bayes_ucbdqn.runs.logs.progress import tell
+from bayes_ucbdqn.runs.progress import tell
 from bayes_ucbdqn.runs.signals import Stopped, StopSignals
 from bayes_ucbdqn.runs.store.folder import RunFolder
 from bayes_ucbdqn.runs.store.lock import holding

@@ -12,8 +12,8 @@ import torch
 import bayes_ucbdqn
 from bayes_ucbdqn import InputError, RunError
 from bayes_ucbdqn.common import files
+from bayes_ucbdqn.runs import outcome
 from bayes_ucbdqn.runs.config import plan
-from bayes_ucbdqn.runs.launch import outcome
 from bayes_ucbdqn.runs.store.folder import RunFolder
 from bayes_ucbdqn.runs.trainer import Trainer
 from tests.support.runs import rows, snapshot, tiny_run, weights

@@ -11,7 +11,7 @@ import torch
 from bayes_ucbdqn.common.errors import InputError
 from bayes_ucbdqn.common.machine import available_memory, format_bytes, usable_cores
 from bayes_ucbdqn.deep.devices import find_device
-from bayes_ucbdqn.runs.logs.progress import tell
+from bayes_ucbdqn.runs.progress import tell
 from bayes_ucbdqn.studies.sweeps.job import Job
 from bayes_ucbdqn.studies.sweeps.study import EngineSettings
 from bayes_ucbdqn.studies.sweeps.worker import POLL_SECONDS, Worker, note_failure, stop_all

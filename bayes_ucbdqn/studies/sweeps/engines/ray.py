@@ -13,7 +13,7 @@ import ray
 
 from bayes_ucbdqn.common.errors import InputError
 from bayes_ucbdqn.common.machine import format_bytes
-from bayes_ucbdqn.runs.logs.progress import tell, warn
+from bayes_ucbdqn.runs.progress import tell, warn
 from bayes_ucbdqn.studies.status import status_of
 from bayes_ucbdqn.studies.sweeps.job import Job
 from bayes_ucbdqn.studies.sweeps.study import EngineSettings

@@ -21,7 +21,7 @@ from submitit.core.utils import FailedJobError
 
 from bayes_ucbdqn.common.errors import InputError, RunError, unknown_name
 from bayes_ucbdqn.common.files import digest, write_atomically
-from bayes_ucbdqn.runs.logs.progress import tell
+from bayes_ucbdqn.runs.progress import tell
 from bayes_ucbdqn.runs.signals import Stopped, StopSignals
 from bayes_ucbdqn.studies.status import status_of
 from bayes_ucbdqn.studies.sweeps.job import Job

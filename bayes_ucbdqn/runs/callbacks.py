@@ -9,7 +9,7 @@ from torch import Tensor
 
 from bayes_ucbdqn.common.errors import InputError
 from bayes_ucbdqn.runs.agent import TrainedAgent
-from bayes_ucbdqn.runs.loop.run import Halted, Hook, Kind, Run
+from bayes_ucbdqn.runs.loop import Halted, Hook, Kind, Run
 from bayes_ucbdqn.runs.seeds import keeping_torch_generators
 
 

@@ -1,21 +1,25 @@
-"""The CSV files of a run. Checkpoints hold their text, so a resume puts them back as they were."""
+"""A run's CSV files and TensorBoard events. Checkpoints hold the CSV text, so a resume restores it."""
 
 import csv
 import hashlib
+import os
 import re
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from io import FileIO
 from pathlib import Path
+from textwrap import indent
 from typing import Any
 
 import numpy as np
 import zstandard
+from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+from tensorboard.compat.proto.summary_pb2 import Summary
+from torch.utils.tensorboard import RecordWriter
 
 from bayes_ucbdqn.common.errors import RunError
 from bayes_ucbdqn.common.files import CHECKSUM_DIGITS, DamagedFile, read_file, write_atomically
-from bayes_ucbdqn.runs.logs.board import Board
 from bayes_ucbdqn.runs.store.folder import RunFolder
 from bayes_ucbdqn.runs.store.reading import rows_with_checksum
 
@@ -176,3 +180,32 @@ class Logs:
     def _plot(self, table: Table, row: Mapping[str, str]) -> None:
         if self._board:
             self._board.add(int(row["frames"]), float(row["time"]), table.scalars(row))
+
+
+class Board:
+    def __init__(self, folder: Path, config_toml: str) -> None:
+        folder.mkdir(exist_ok=True)
+        for stale in folder.glob("events.out.tfevents.*"):
+            with suppress(OSError):
+                os.truncate(stale, 0)  # a running TensorBoard may freeze if the file it follows is deleted
+        path = folder / f"events.out.tfevents.{time.time():.6f}"
+        self._writer = RecordWriter(path.open("wb", buffering=0))
+        self._write(Event(wall_time=time.time(), file_version="brain.Event:2"))
+        for _ in range(2):  # it then forgets what it has read, but only from the second START that it sees
+            self._write(Event(wall_time=time.time(), session_log=SessionLog(status=SessionLog.START)))
+        text = Summary.Value(
+            tag="config",
+            tensor={"dtype": "DT_STRING", "string_val": [indent(config_toml, "    ").encode()]},
+            metadata={"plugin_data": {"plugin_name": "text"}},
+        )
+        self._write(Event(wall_time=time.time(), summary=Summary(value=[text])))
+
+    def add(self, frames: int, wall_time: float, scalars: Mapping[str, float]) -> None:
+        values = [Summary.Value(tag=tag, simple_value=value) for tag, value in scalars.items()]
+        self._write(Event(wall_time=wall_time, step=frames, summary=Summary(value=values)))
+
+    def close(self) -> None:
+        self._writer.close()
+
+    def _write(self, event: Event) -> None:
+        self._writer.write(event.SerializeToString())

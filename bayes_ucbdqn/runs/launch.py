@@ -6,19 +6,20 @@ from pathlib import Path
 from typing import Any
 
 from bayes_ucbdqn.common.env_spec import EnvSpec
+from bayes_ucbdqn.common.errors import InputError
+from bayes_ucbdqn.common.files import DamagedFile
+from bayes_ucbdqn.common.fingerprints import are_the_same
+from bayes_ucbdqn.common.folder_names import folder_name, path_component
 from bayes_ucbdqn.common.machine import format_bytes
+from bayes_ucbdqn.common.plugins import is_anonymous
 from bayes_ucbdqn.runs.agent import TrainedAgent, own_code
+from bayes_ucbdqn.runs.callbacks import Callback, Callbacks
 from bayes_ucbdqn.runs.config.plan import CODE_SETTINGS, Plan
-from bayes_ucbdqn.runs.launch.existing import default_folder, find_manifest, plan_for
-from bayes_ucbdqn.runs.launch.outcome import naming_write_errors, record_the_start, recording_the_outcome
-from bayes_ucbdqn.runs.launch.warm_start import WarmStart, require_same_origin
-from bayes_ucbdqn.runs.logs.progress import Display, warn
-from bayes_ucbdqn.runs.logs.tables import Logs
-from bayes_ucbdqn.runs.loop.callbacks import Callback, Callbacks
-from bayes_ucbdqn.runs.loop.evaluating import Evaluating
-from bayes_ucbdqn.runs.loop.run import Halted, Hook, Run
-from bayes_ucbdqn.runs.loop.saving import Saving, restore
-from bayes_ucbdqn.runs.loop.watching import Judging, Logging, Progress
+from bayes_ucbdqn.runs.config.releases import completed
+from bayes_ucbdqn.runs.logs import Logs
+from bayes_ucbdqn.runs.loop import Evaluating, Halted, Hook, Judging, Logging, Progress, Run, Saving, restore
+from bayes_ucbdqn.runs.outcome import naming_write_errors, record_the_start, recording_the_outcome
+from bayes_ucbdqn.runs.progress import Display, warn
 from bayes_ucbdqn.runs.resources import Resources, naming_a_lack_of_memory
 from bayes_ucbdqn.runs.seeds import TORCH_GENERATORS
 from bayes_ucbdqn.runs.signals import StopSignals
@@ -29,6 +30,7 @@ from bayes_ucbdqn.runs.store.model import load_model
 from bayes_ucbdqn.runs.store.reading import is_complete
 from bayes_ucbdqn.runs.task import Task
 from bayes_ucbdqn.runs.torch_state import torch_configured
+from bayes_ucbdqn.runs.warm_start import WarmStart, require_same_origin
 
 
 def launch(
@@ -167,3 +169,74 @@ def _introduction(task: Task, plan: Plan, spec: EnvSpec, resources: Resources, f
         f"Replay: {config.replay_steps:,} steps, {format_bytes(resources.replay.nbytes)} when full, "
         f"on {resources.replay_device}\nRun folder: {folder.path}"
     )
+
+
+def default_folder(task: Task, given: Mapping[str, Any]) -> Path:
+    config = task.plan(given, None).config
+    if any(map(is_anonymous, (task.name, config.agent, config.torso))):
+        raise InputError(
+            "a lambda, a partial, an env instance or an Agent has no name for a folder, so pass `out`"
+        )
+    path, as_first_released = (
+        Path("runs", name(task.name), name(config.agent), f"seed-{config.seed}")
+        for name in (folder_name, path_component)
+    )
+    return as_first_released if not path.exists() and as_first_released.exists() else path
+
+
+def find_manifest(folder: RunFolder, tell: bool = True, overwrite: bool = False) -> Manifest | None:
+    """The run in the folder, or None if it is unused. A folder that holds anything else is refused."""
+    try:
+        return None if folder.is_unused() else folder.read_manifest()
+    except OSError as error:
+        raise InputError(f"cannot use {folder.path}: {error.strerror}") from error
+    except DamagedFile as problem:
+        checkpoints = Checkpoints(folder)
+        if not checkpoints.names:
+            raise InputError(
+                f"{folder.path} holds something other than a run ({problem}). Choose a new or empty folder"
+            ) from None
+        if overwrite:  # it is enough to know that this was a run
+            return Manifest(config={}, status="failed")
+        if tell:
+            warn(f"{problem}. Restoring it from a checkpoint")
+        state = checkpoints.load({})
+        manifest = Manifest.model_validate(state["record"] | {"frames": state["trainer"]["frames"]})
+        manifest.config, manifest.checkpoints = completed(manifest.config), checkpoints.names
+        manifest.replay_dropped = manifest.has_reached_the_end(manifest.config) and not folder.replay.exists()
+        return manifest
+
+
+def plan_for(task: Task, given: Mapping[str, Any], manifest: Manifest | None) -> Plan:
+    if manifest is None or manifest.failed_at_the_start:
+        return task.plan(given, None)
+    plan = task.plan(given, manifest.config)
+    _require_the_same_code(plan, manifest)
+    done, aim, asked = manifest.frames, manifest.config["frames"], plan.config.frames
+    if manifest.replay_dropped and not manifest.has_reached_the_end(plan.config.to_dict()):
+        raise InputError(f"the run cannot go past {done:,} {task.unit}, because its replay was dropped")
+    if asked >= min(done, aim):
+        return plan
+    if manifest.status != "finished":
+        raise InputError(
+            f"the run is already at {done:,} of {aim:,} {task.unit}, so it cannot end at {asked:,}"
+        )
+    warn(
+        f"you asked for {asked:,} {task.unit}, but the run is finished at {done:,}, and these are its "
+        "results. For a shorter run, choose another folder"
+    )
+    return task.plan({**given, "frames": aim}, manifest.config)
+
+
+def _require_the_same_code(plan: Plan, manifest: Manifest) -> None:
+    for key, fingerprint in plan.fingerprints.items():
+        if manifest.config[key] != plan.config.to_dict()[key]:
+            continue  # a free setting, which has openly changed
+        same = are_the_same(manifest.fingerprints.get(key), fingerprint)
+        if same is None:
+            warn(f"cannot tell whether this {key} is the one that the run began with, and takes it to be")
+        elif not same:
+            raise InputError(
+                f"the run began with another {key} of the same name ({manifest.config[key]}): its code "
+                "differs, or a value that it captured. For a new run, choose another folder or overwrite it"
+            )

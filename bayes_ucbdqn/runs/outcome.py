@@ -1,5 +1,6 @@
-"""Writes into the manifest how a process took up the run, and how that ended."""
+"""Records in `run.json` how a process started the run and how it ended, and words the result."""
 
+import csv
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -11,11 +12,13 @@ from bayes_ucbdqn.common.files import write_atomically
 from bayes_ucbdqn.common.settings import read_toml
 from bayes_ucbdqn.envs.vector_env import EnvFailure
 from bayes_ucbdqn.runs.config.releases import completed
-from bayes_ucbdqn.runs.logs.progress import warn
-from bayes_ucbdqn.runs.loop.run import Halted, Run
+from bayes_ucbdqn.runs.evaluation.scores import describe_score
+from bayes_ucbdqn.runs.loop import Halted, Run
+from bayes_ucbdqn.runs.progress import warn
 from bayes_ucbdqn.runs.resources import Resources
 from bayes_ucbdqn.runs.signals import Stopped
 from bayes_ucbdqn.runs.store.folder import FolderLost, Manifest, RunFolder
+from bayes_ucbdqn.runs.store.reading import read_log
 
 _LIBRARIES = ("bayes-ucbdqn", "torch", "numpy", "gymnasium", "ale-py")
 
@@ -117,3 +120,20 @@ def _what_is_left(run: Run) -> str:
     if not run.manifest.checkpoints:
         return "Nothing was saved yet"
     return f"The same command resumes from the checkpoint at {run.manifest.frames:,} {run.display.unit}"
+
+
+def describe_result(folder: RunFolder, unit: str) -> str:
+    """A finished run's result in one line.
+
+    A stop rule ends a run the moment that it holds, when an evaluation says little, so its verdict counts.
+    """
+    manifest = folder.read_manifest()
+    if manifest.verdict and manifest.decided and manifest.config["stop_when_solved"]:
+        return f"Result after {manifest.frames:,} {unit}: {manifest.verdict}"
+    rows = list(csv.DictReader(read_log(folder, folder.evaluations).decode().splitlines()))
+    if not rows:
+        return f"Finished after {manifest.frames:,} {unit}, without an evaluation"
+    row = rows[-1]
+    normalized = float(row["human_normalized"]) if row["human_normalized"] else None
+    score = describe_score(int(row["episodes"]), float(row["mean_return"]), normalized)
+    return f"Final score after {int(row['frames']):,} {unit}: {score}"

@@ -4,7 +4,7 @@ import pytest
 
 import bayes_ucbdqn
 from bayes_ucbdqn import RunError
-from bayes_ucbdqn.runs.logs import progress
+from bayes_ucbdqn.runs import progress
 from bayes_ucbdqn.runs.trainer import Trainer
 from tests.support.runs import curves, exit_code, new_process, tiny_run
 

@@ -1,1 +1,0 @@
-"""What a run reports: CSV files, TensorBoard and progress."""

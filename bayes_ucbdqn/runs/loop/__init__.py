@@ -1,1 +1,0 @@
-"""The loop of one run, and the hooks that do all that happens between its steps."""
