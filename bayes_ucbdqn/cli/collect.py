@@ -14,7 +14,7 @@ _ENV = "Default: the run's env. Needed if that is your own code."
 
 def collect(
     run: Annotated[Path, Argument(metavar="RUN", help="A run folder, or a model file from one.")],
-    steps: Annotated[str, Option(metavar="N", help="The log's length, like 100k.")],
+    steps: Annotated[str, Option(metavar="N", help="The dataset's length, like 100k.")],
     out: Annotated[str, Option(metavar="ID", help=_OUT)],
     epsilon: Annotated[float | None, Option(metavar="E", help=_EPSILON)] = None,
     seed: Annotated[int | None, Option(metavar="N", help="Default: the run's seed.")] = None,

@@ -7,8 +7,7 @@ from typing import Any, Literal
 import numpy as np
 from gymnasium import spaces
 
-from bayes_ucbdqn.common.components import in_a_line
-from bayes_ucbdqn.common.env_spec import MASK_KEY, ActionProduct, Component, EnvSpec
+from bayes_ucbdqn.common.env_spec import MASK_KEY, ActionProduct, Component, EnvSpec, in_a_line
 from bayes_ucbdqn.common.errors import InputError, unknown_name
 from bayes_ucbdqn.envs.settings import EnvSettings
 

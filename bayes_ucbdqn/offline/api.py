@@ -32,7 +32,7 @@ def train_offline(
     overwrite: bool = False,
     **settings: Any,
 ) -> TrainedAgent:
-    """Trains an agent on a log, or resumes the run in `out`, and returns the result.
+    """Trains an agent on a dataset, or resumes the run in `out`, and returns the result.
 
     `data` is a Minari dataset's id or folder, an `.npz` file, or a dict of the same arrays: `observations`,
     `actions`, `rewards`, `next_observations`, `terminations` and optionally `truncations`.

@@ -16,7 +16,7 @@ from bayes_ucbdqn.envs.batch import push_rows
 from bayes_ucbdqn.envs.observations import chosen
 from bayes_ucbdqn.envs.source import find_evaluation_env
 from bayes_ucbdqn.envs.vector_env import Step, VectorEnv, draw_seeds
-from bayes_ucbdqn.offline.datasets import new_dataset_path, write_dataset
+from bayes_ucbdqn.offline.minari_datasets import new_dataset_path, write_dataset
 from bayes_ucbdqn.runs.config.plan import CODE_SETTINGS, Plan
 from bayes_ucbdqn.runs.evaluation.episodes import evaluation_view
 from bayes_ucbdqn.runs.seeds import stream
@@ -39,7 +39,7 @@ def collect(
 ) -> Collected:
     """Plays the run's evaluation policy for exactly `steps` steps. `given` overrides the run's settings."""
     if steps < 1:
-        raise InputError(f"a log needs at least one step, not {steps}")
+        raise InputError(f"a dataset needs at least one step, not {steps}")
     new_dataset_path(dataset_id)
     agent, plan = load_model(run, given, needed=(*CODE_SETTINGS, "wrappers"))
     config, network = plan.config, agent.network
@@ -48,7 +48,7 @@ def collect(
     source = find_evaluation_env(
         given, {"env": config.env}
     )  # the env of training, even if it has an eval_env
-    # A log holds whole, single screens. Whoever learns from it shrinks and stacks them again.
+    # A dataset holds whole, single screens. Whoever learns from it shrinks and stacks them again.
     plain = config.model_copy(update={"frame_stack": 1, "screen_pooling": 1})
     with closing(source.single(plain)) as env:
         space, actions = chosen(env.observation_space, config.observation_keys), env.action_space

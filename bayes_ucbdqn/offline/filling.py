@@ -7,7 +7,7 @@ import numpy as np
 
 from bayes_ucbdqn.deep.parts.part import Part
 from bayes_ucbdqn.deep.priors.prior import Prior
-from bayes_ucbdqn.offline.logs import Steps
+from bayes_ucbdqn.offline.dataset import Steps
 from bayes_ucbdqn.runs.student import Student
 
 _RECORDS_AT_ONCE = 2**16

@@ -14,8 +14,8 @@ from bayes_ucbdqn.common.machine import available_memory, format_bytes
 from bayes_ucbdqn.envs.observations import require_fit
 from bayes_ucbdqn.envs.settings import EnvSettings
 from bayes_ucbdqn.envs.source import EnvLike, EnvSource, find_env
-from bayes_ucbdqn.offline.arrays import ArrayLog
-from bayes_ucbdqn.offline.logs import Log, survey
+from bayes_ucbdqn.offline.arrays import ArrayDataset
+from bayes_ucbdqn.offline.dataset import Dataset, survey
 from bayes_ucbdqn.offline.trainer import LogTrainer
 from bayes_ucbdqn.runs.config.plan import Plan, new_plan, stored_plan
 from bayes_ucbdqn.runs.config.schema import Config
@@ -30,16 +30,16 @@ _ONE_UPDATE_A_FRAME = {"num_envs": 1, "update_period_frames": 1, "learning_start
 _PSEUDO_RECORD_ROOM = 0.125  # of the log's steps; the online agents' priors take less by default
 
 
-def open_log(data: Data) -> Log:
+def open_log(data: Data) -> Dataset:
     if isinstance(data, Mapping):
-        return ArrayLog.from_arrays(data)
+        return ArrayDataset.from_arrays(data)
     if not isinstance(data, str | PathLike):
         raise InputError(f"a log is a path, a Minari id or a dict of arrays, not a {type(data).__name__}")
     if (path := Path(data)).is_file() or path.suffix.lower() == ".npz":
-        return ArrayLog.from_file(path)
-    from bayes_ucbdqn.offline.datasets import MinariLog  # it needs an extra
+        return ArrayDataset.from_file(path)
+    from bayes_ucbdqn.offline.minari_datasets import MinariDataset  # it needs an extra
 
-    return MinariLog(str(data))
+    return MinariDataset(str(data))
 
 
 def _no_env() -> NoReturn:
@@ -98,7 +98,7 @@ class OfflineTask:
             raise
 
     def trainer(self, plan: Plan, spec: EnvSpec, resources: Resources) -> AbstractContextManager[TrainerLike]:
-        actions_guessed = isinstance(self._log, ArrayLog) and not self._env
+        actions_guessed = isinstance(self._log, ArrayDataset) and not self._env
         if actions_guessed and self._survey(self._describe(plan.config)).lowest_action:
             warn(
                 f"{self.name} never takes action 0, but the agent has it among its "

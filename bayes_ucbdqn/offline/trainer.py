@@ -7,8 +7,8 @@ from bayes_ucbdqn.common.env_spec import EnvSpec
 from bayes_ucbdqn.common.errors import InputError
 from bayes_ucbdqn.deep.replay.ring import Ring
 from bayes_ucbdqn.envs.batch import Episode
+from bayes_ucbdqn.offline.dataset import Dataset
 from bayes_ucbdqn.offline.filling import fill
-from bayes_ucbdqn.offline.logs import Log
 from bayes_ucbdqn.runs.config.plan import Plan
 from bayes_ucbdqn.runs.resources import Resources
 from bayes_ucbdqn.runs.student import Student
@@ -16,7 +16,7 @@ from bayes_ucbdqn.runs.student import Student
 
 class LogTrainer(Student):
     def __init__(
-        self, plan: Plan, spec: EnvSpec, resources: Resources, log: Log, check_stop: Callable[[], None]
+        self, plan: Plan, spec: EnvSpec, resources: Resources, log: Dataset, check_stop: Callable[[], None]
     ) -> None:
         super().__init__(plan, spec, resources)
         fill(self, log.read(spec), check_stop)

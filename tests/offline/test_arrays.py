@@ -10,7 +10,7 @@ from numpy.lib import format as npy
 from bayes_ucbdqn import InputError
 from bayes_ucbdqn.envs.settings import EnvSettings
 from bayes_ucbdqn.offline import arrays
-from bayes_ucbdqn.offline.logs import survey
+from bayes_ucbdqn.offline.dataset import survey
 from bayes_ucbdqn.offline.task import OfflineTask, open_log
 from tests.support.logs import tiny_offline, walk
 

@@ -8,8 +8,7 @@ from functools import cache
 
 import numpy as np
 
-from bayes_ucbdqn.common.components import Component
-from bayes_ucbdqn.common.env_spec import EnvSpec
+from bayes_ucbdqn.common.env_spec import Component, EnvSpec
 
 BLANK = 0  # the slot of a piece that says nothing
 _MOST_PIECES = 256  # for each component; beyond it, neighbours share a piece

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from bayes_ucbdqn.common.components import as_numbers
+from bayes_ucbdqn.common.env_spec import as_numbers
 from bayes_ucbdqn.envs.vector_env import EnvFailure
 
 _CALLERS = ("bayes_ucbdqn", "contextlib", "gymnasium")

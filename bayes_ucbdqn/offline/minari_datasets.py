@@ -16,8 +16,7 @@ from bayes_ucbdqn.common.errors import InputError, RunError
 from bayes_ucbdqn.common.plugins import import_extra
 from bayes_ucbdqn.envs.observations import describe
 from bayes_ucbdqn.envs.settings import EnvSettings
-from bayes_ucbdqn.offline.checks import Checker
-from bayes_ucbdqn.offline.logs import Steps
+from bayes_ucbdqn.offline.dataset import Checker, Steps
 
 minari = import_extra("minari", extra="offline")
 _Storage = minari.dataset.minari_storage.MinariStorage
@@ -39,12 +38,14 @@ def _find(name: str) -> Path:
             return folder
     places = " or ".join(map(str, roots))
     hint = (
-        f"`minari download {name}` fetches a public one" if _is_id(name) else "A log of arrays ends in .npz"
+        f"`minari download {name}` fetches a public one"
+        if _is_id(name)
+        else "A dataset of arrays ends in .npz"
     )
     raise InputError(f"there is no Minari dataset at {places}. {hint}")
 
 
-class MinariLog:
+class MinariDataset:
     def __init__(self, name: str) -> None:
         """`name` is a dataset's folder, or the id of one on this machine."""
         self.name = name
