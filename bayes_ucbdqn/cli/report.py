@@ -28,8 +28,7 @@ def report(
     """Compare agents by human-normalised scores, and write the figures, tables and a page."""
     from bayes_ucbdqn.common.settings import parse_count
     from bayes_ucbdqn.studies.reports.contents import make_report
-    from bayes_ucbdqn.studies.reports.output import write_report
-    from bayes_ucbdqn.studies.reports.sections import report_text
+    from bayes_ucbdqn.studies.reports.output import report_text, write_report
 
     result = make_report(
         paths,

@@ -14,8 +14,8 @@ def status(
     """Show which runs are done, running, stopped, failed or missing."""
     from dataclasses import asdict
 
+    from bayes_ucbdqn.studies.manifest import find_runs
     from bayes_ucbdqn.studies.names import counted
-    from bayes_ucbdqn.studies.search import find_runs
     from bayes_ucbdqn.studies.status import count_states, describe_states, status_of
     from bayes_ucbdqn.studies.tables import Table, as_text
 

@@ -9,7 +9,7 @@ from bayes_ucbdqn.runs.signals import StopSignals
 
 if TYPE_CHECKING:
     from bayes_ucbdqn.studies.sweeps.job import Job
-    from bayes_ucbdqn.studies.sweeps.ledger import Ledger
+    from bayes_ucbdqn.studies.sweeps.score_file import ScoreFile
 
 _OUT = "The study's folder. Default: runs/STUDY."
 _WORKERS = "Runs at a time. Default: as many as the machine or the cluster takes."
@@ -34,26 +34,26 @@ def sweep(
         from bayes_ucbdqn.common.folder_names import path_component
         from bayes_ucbdqn.studies.sweeps import sweep as sweeping
         from bayes_ucbdqn.studies.sweeps.engines import find_engine
-        from bayes_ucbdqn.studies.sweeps.ledger import Ledger
         from bayes_ucbdqn.studies.sweeps.preflight import make_jobs
+        from bayes_ucbdqn.studies.sweeps.score_file import ScoreFile
         from bayes_ucbdqn.studies.sweeps.study import read_study
 
         out = out or Path("runs", path_component(file.stem))
         study, engine_type = read_study(file, out), find_engine(engine)
         jobs = make_jobs(study, out, signals.check)
-        ledger = Ledger(scores, jobs) if scores else None
+        score_file = ScoreFile(scores, jobs) if scores else None
         if not dry_run:
-            sweeping.sweep(jobs, engine_type, workers, study.engine_settings, signals, ledger)
+            sweeping.sweep(jobs, engine_type, workers, study.engine_settings, signals, score_file)
             print(f"Every run is done. Next: bayes-ucbdqn report {shlex.quote(str(scores or out))}")
             return
-    _list(jobs, ledger)
+    _list(jobs, score_file)
     try:
         engine_type(jobs, workers, study.engine_settings)
     except InputError as error:  # a study is often drafted on another machine than it runs on
         print(f"warning: it would not start here: {error}", file=sys.stderr)
 
 
-def _list(jobs: "list[Job]", ledger: "Ledger | None") -> None:
+def _list(jobs: "list[Job]", score_file: "ScoreFile | None") -> None:
     from bayes_ucbdqn.common.machine import format_bytes
     from bayes_ucbdqn.studies.names import counted
     from bayes_ucbdqn.studies.status import status_of
@@ -67,7 +67,7 @@ def _list(jobs: "list[Job]", ledger: "Ledger | None") -> None:
             job.member.frames,
             format_bytes(job.memory_bytes),
             format_bytes(job.disk_bytes),
-            "done" if ledger and ledger.has(job) else status_of(job.run).state,
+            "done" if score_file and score_file.has(job) else status_of(job.run).state,
         ]
         for job in jobs
     ]

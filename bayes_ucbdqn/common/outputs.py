@@ -1,4 +1,4 @@
-"""Results for people to look at: files that are replaced together, and figures with any label."""
+"""Files for people to read: replaced together, and with users' text kept as text."""
 
 import tempfile
 import warnings
@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
+
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 @contextmanager
@@ -57,3 +59,11 @@ def _fallbacks(text: str) -> tuple[list[str], set[str]]:
                     families.append(font.name)
                     missing = still
     return families, missing
+
+
+def as_text_cell(text: str) -> str:
+    return f"'{text}" if text.startswith(_FORMULA_STARTS) else text
+
+
+def from_text_cell(cell: str) -> str:
+    return cell[1:] if as_text_cell(cell[1:]) == cell else cell

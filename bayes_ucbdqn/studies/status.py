@@ -11,8 +11,7 @@ from typing import Literal, get_args
 from bayes_ucbdqn.common.errors import InputError
 from bayes_ucbdqn.runs.store.folder import Manifest, RunFolder
 from bayes_ucbdqn.runs.store.reading import check_results
-from bayes_ucbdqn.studies.roster import Member
-from bayes_ucbdqn.studies.search import Found
+from bayes_ucbdqn.studies.manifest import Found, Member
 
 State = Literal["done", "running", "stopped", "failed", "missing"]
 

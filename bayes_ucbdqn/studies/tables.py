@@ -12,7 +12,7 @@ import rich.console
 import rich.table
 from pylatexenc.latexencode import RULE_REGEX, UnicodeToLatexConversionRule, UnicodeToLatexEncoder
 
-from bayes_ucbdqn.common.spreadsheets import as_text_cell
+from bayes_ucbdqn.common.outputs import as_text_cell
 
 _LATEX_RULES = [
     (re.compile(r"\|"), r"\\textbar{}"),

@@ -3,13 +3,10 @@
 Importing this package registers its worlds with Gymnasium.
 """
 
-import sys
-
 from bayes_ucbdqn.tabular.agents import AGENTS, make_agent
 from bayes_ucbdqn.tabular.agents.base import Agent, BonusAgent, PlanningAgent
 from bayes_ucbdqn.tabular.env import TabularEnv, register_envs
 from bayes_ucbdqn.tabular.experiments.comparison import Comparison
-from bayes_ucbdqn.tabular.experiments.results import Results
 from bayes_ucbdqn.tabular.model.counts import Transitions
 from bayes_ucbdqn.tabular.model.mdp import MDP
 from bayes_ucbdqn.tabular.offline import pessimistic_policy
@@ -30,12 +27,3 @@ __all__ = [
 ]
 
 register_envs()
-
-# Pickles name a class by its module, and these lay elsewhere in the first release.
-for _old_name, _moved in {
-    "mdp": MDP,
-    "counts": Transitions,
-    "comparison": Comparison,
-    "results": Results,
-}.items():
-    sys.modules[f"{__name__}.{_old_name}"] = sys.modules[_moved.__module__]

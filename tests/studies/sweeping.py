@@ -11,7 +11,7 @@ import tomli_w
 
 from bayes_ucbdqn.runs.store.folder import RunFolder
 from bayes_ucbdqn.runs.store.model import read_model
-from bayes_ucbdqn.studies.search import find_runs
+from bayes_ucbdqn.studies.manifest import find_runs
 from bayes_ucbdqn.studies.status import status_of
 from tests.studies.gated_env import GATE
 

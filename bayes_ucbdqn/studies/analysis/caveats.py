@@ -124,7 +124,7 @@ def _of_seeds(comparison: Comparison) -> Iterator[str]:
 
 def _of_published(comparison: Comparison) -> Iterator[str]:
     credited: dict[str, list[str]] = defaultdict(list)
-    for row in comparison.standings:
+    for row in comparison.published_rows:
         if row.credit and row.agent not in credited[row.credit]:
             credited[row.credit].append(row.agent)
     for credit, agents in credited.items():

@@ -1,4 +1,4 @@
-"""The agents that may be set side by side: those with one protocol and one kind of score."""
+"""The agents that share a protocol and a kind of score, and the published results beside them."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -10,7 +10,6 @@ from bayes_ucbdqn.bootstrap import Method
 from bayes_ucbdqn.common.errors import InputError
 from bayes_ucbdqn.envs.games import baselines
 from bayes_ucbdqn.studies.analysis import statistics
-from bayes_ucbdqn.studies.analysis.beside import standings
 from bayes_ucbdqn.studies.analysis.entry import Entry
 from bayes_ucbdqn.studies.scores.published import Published
 from bayes_ucbdqn.studies.scores.results import KINDS, RunScores, common_frames
@@ -28,6 +27,42 @@ _KIND_TITLES = {
 }
 
 Key = TypeVar("Key")
+
+
+class PublishedRow(NamedTuple):
+    agent: str
+    credit: str | None  # None for an agent of the comparison
+    protocol: str
+    kind: str
+    frames: int | None
+    games: Sequence[str]
+    aggregates: dict[str, Estimate]
+
+
+def published_rows(
+    entries: Sequence[Entry], games: Sequence[str], published: Sequence[Published], method: Method
+) -> list[PublishedRow]:
+    """For each set of `games` that published agents played: the entries on it, and then those agents."""
+    groups = defaultdict(list)
+    for each in published:
+        if shared := [game for game in each.games if game in games or not each.runs]:
+            groups[tuple(shared)].append(each)
+    rows = []
+    for own_games, group in groups.items():
+        for entry in entries if set(own_games) <= set(games) else ():
+            run = entry.runs[own_games[0]][0]
+            facts = run.protocol, run.kind, entry.game_frames, own_games
+            rows.append(PublishedRow(entry.name, None, *facts, entry.aggregates(own_games)))
+        for each in group:
+            aggregates = {name: Estimate(value) for name, value in each.aggregates.items()}
+            aggregates = aggregates or entry_of(each, method).aggregates(own_games)
+            facts = each.protocol, each.kind, each.frames, own_games
+            rows.append(PublishedRow(each.agent, each.credit, *facts, aggregates))
+    return rows
+
+
+def entry_of(published: Published, method: Method) -> Entry:
+    return Entry(published.agent, published.runs, dict.fromkeys(published.games, published.frames), method)
 
 
 class Improvement(NamedTuple):
@@ -62,7 +97,7 @@ class Comparison:
             if game in baselines() and all(game in entry.runs for entry in self.atari_entries)
         ]
         self.method, self.published = method, published if self.shared_games else []
-        self.standings = standings(self.atari_entries, self.shared_games, self.published, method)
+        self.published_rows = published_rows(self.atari_entries, self.shared_games, self.published, method)
 
     @property
     def compares_games(self) -> bool:

@@ -7,20 +7,20 @@ from typing import Any
 
 from bayes_ucbdqn.envs.deep_sea.score import MOST_EPISODES, SCORED_SIZES
 from bayes_ucbdqn.studies.names import counted, listed
-from bayes_ucbdqn.studies.scores.results import Dive
+from bayes_ucbdqn.studies.scores.results import DeepSeaResult
 from bayes_ucbdqn.studies.tables import Cell, Table
 
 
 class Scaling:
     """The runs on one version of Deep Sea."""
 
-    def __init__(self, dives: Sequence[Dive]) -> None:
-        self.version = dives[0].version
+    def __init__(self, runs: Sequence[DeepSeaResult]) -> None:
+        self.version = runs[0].version
         self.title = f"Deep Sea, {self.version}"
-        self.agents: dict[str, dict[int, list[Dive]]] = {dive.agent: {} for dive in dives}
-        self.dives = sorted(dives, key=lambda dive: (dive.sea.size, len(dive.seed), dive.seed))
-        for dive in self.dives:
-            self.agents[dive.agent].setdefault(dive.sea.size, []).append(dive)
+        self.agents: dict[str, dict[int, list[DeepSeaResult]]] = {run.agent: {} for run in runs}
+        self.runs = sorted(runs, key=lambda run: (run.sea.size, len(run.seed), run.seed))
+        for run in self.runs:
+            self.agents[run.agent].setdefault(run.sea.size, []).append(run)
 
     @property
     def notes(self) -> list[str]:
@@ -31,7 +31,7 @@ class Scaling:
             notes.append(
                 f"A score is bsuite's only if it covers all {len(SCORED_SIZES)} even sizes from 10 to 50."
             )
-        if undecided := [str(dive) for dive in self.dives if dive.solved is None]:
+        if undecided := [str(run) for run in self.runs if run.solved is None]:
             notes.append(
                 "Still undecided and counted as unsolved, so that a score may yet rise: "
                 f"{counted(len(undecided), 'run')} ({listed(undecided, separator='; ')})."
@@ -45,20 +45,20 @@ class Scaling:
             for agent in self.agents
             if (shares := self._scored(agent))
         ]
-        groups = [dives for sizes in self.agents.values() for dives in sizes.values()]
+        groups = [runs for sizes in self.agents.values() for runs in sizes.values()]
         sizes: list[list[Cell]] = [
             [
-                dives[0].agent,
-                dives[0].sea.size,
-                f"{sum(bool(dive.solved) for dive in dives)} of {len(dives)}",
-                median_episodes(dives),
+                runs[0].agent,
+                runs[0].sea.size,
+                f"{sum(bool(run.solved) for run in runs)} of {len(runs)}",
+                median_episodes(runs),
             ]
-            for dives in groups
+            for runs in groups
         ]
-        runs: list[list[Cell]] = [
-            [d.agent, d.sea.size, d.seed, "undecided" if d.solved is None else d.solved_at]
-            for dives in groups
-            for d in dives
+        episodes: list[list[Cell]] = [
+            [run.agent, run.sea.size, run.seed, "undecided" if run.solved is None else run.solved_at]
+            for runs in groups
+            for run in runs
         ]
         tables = {
             "score": Table(
@@ -72,7 +72,7 @@ class Scaling:
                 "Episodes to solve, the median over seeds",
             ),
             "runs": Table(
-                ["agent", "size", "seed", "solved at"], runs, "The episode at which each run solved it"
+                ["agent", "size", "seed", "solved at"], episodes, "The episode at which each run solved it"
             ),
         }
         return {name: table for name, table in tables.items() if table.rows}
@@ -82,8 +82,10 @@ class Scaling:
             agent: {
                 "score": fmean(shares) if (shares := self._scored(agent)) else None,
                 "scored_sizes": len(shares),
-                "undecided": sum(d.solved is None for dives in sizes.values() for d in dives),
-                "solved_at": {size: {d.seed: d.solved_at for d in dives} for size, dives in sizes.items()},
+                "undecided": sum(run.solved is None for runs in sizes.values() for run in runs),
+                "solved_at": {
+                    size: {run.seed: run.solved_at for run in runs} for size, runs in sizes.items()
+                },
             }
             for agent, sizes in self.agents.items()
         }
@@ -92,19 +94,19 @@ class Scaling:
     def _scored(self, agent: str) -> list[float]:
         """The share of seeds solved, for each of bsuite's sizes that the agent played."""
         sizes = self.agents[agent]
-        return [fmean(bool(dive.solved) for dive in sizes[size]) for size in SCORED_SIZES if size in sizes]
+        return [fmean(bool(run.solved) for run in sizes[size]) for size in SCORED_SIZES if size in sizes]
 
 
-def episodes_to_solve(dive: Dive) -> int:
-    return dive.solved_at or MOST_EPISODES
+def episodes_to_solve(run: DeepSeaResult) -> int:
+    return run.solved_at or MOST_EPISODES
 
 
-def median_episodes(dives: Sequence[Dive]) -> int:
-    return round(median(episodes_to_solve(dive) for dive in dives))
+def median_episodes(runs: Sequence[DeepSeaResult]) -> int:
+    return round(median(episodes_to_solve(run) for run in runs))
 
 
-def make_scalings(dives: Sequence[Dive]) -> list[Scaling]:
+def make_scalings(runs: Sequence[DeepSeaResult]) -> list[Scaling]:
     versions = defaultdict(list)
-    for dive in dives:
-        versions[dive.version].append(dive)
+    for run in runs:
+        versions[run.version].append(run)
     return [Scaling(versions[version]) for version in sorted(versions)]

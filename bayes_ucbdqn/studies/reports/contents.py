@@ -1,4 +1,4 @@
-"""A report: everything under some paths, as comparisons and as one JSON object."""
+"""Gathers the scores under some paths into a report: its comparisons, and one JSON object."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -10,15 +10,16 @@ from bayes_ucbdqn.bootstrap import METHODS, Method
 from bayes_ucbdqn.common.errors import InputError, unknown_name
 from bayes_ucbdqn.common.outputs import without_a_font
 from bayes_ucbdqn.studies.analysis import statistics
-from bayes_ucbdqn.studies.analysis.beside import Standing
 from bayes_ucbdqn.studies.analysis.caveats import caveats, kept_apart
-from bayes_ucbdqn.studies.analysis.comparison import Comparison, make_comparisons
+from bayes_ucbdqn.studies.analysis.comparison import Comparison, PublishedRow, make_comparisons
 from bayes_ucbdqn.studies.analysis.deep_sea import Scaling, make_scalings
 from bayes_ucbdqn.studies.analysis.entry import Entry
+from bayes_ucbdqn.studies.manifest import Found, NoRuns, find_runs
 from bayes_ucbdqn.studies.names import counted, listed
-from bayes_ucbdqn.studies.scores.gather import find_inputs, gather
+from bayes_ucbdqn.studies.scores.files import ScoreFiles
 from bayes_ucbdqn.studies.scores.published import published_at
-from bayes_ucbdqn.studies.scores.results import Dive, RunScores
+from bayes_ucbdqn.studies.scores.results import DeepSeaResult, RunScores
+from bayes_ucbdqn.studies.scores.run_folders import read_run_folders
 
 BASELINES = "DeepMind's human and random scores as in dqn_zoo (no-op starts, 108,000-frame cap)"
 
@@ -36,9 +37,9 @@ class Report:
     notes: list[str]  # on the inputs; each comparison has its own caveats
 
     @property
-    def results(self) -> list[RunScores | Dive]:
-        dives = [dive for scaling in self.scalings for dive in scaling.dives]
-        return [*(run for comparison in self.comparisons for run in comparison.runs), *dives]
+    def results(self) -> list[RunScores | DeepSeaResult]:
+        deep_sea = [run for scaling in self.scalings for run in scaling.runs]
+        return [*(run for comparison in self.comparisons for run in comparison.runs), *deep_sea]
 
     @property
     def labels(self) -> str:
@@ -99,7 +100,7 @@ def make_report(
     folders, files = find_inputs(paths)
     found, notes = gather(folders, files, agents, score)
     runs = [run for run in found if isinstance(run, RunScores)]
-    scalings = make_scalings([run for run in found if isinstance(run, Dive)])
+    scalings = make_scalings([run for run in found if isinstance(run, DeepSeaResult)])
     if frames is not None and scalings:
         notes.append("Deep Sea is judged by episodes, so --frames does not apply to it.")
     if frames is not None and runs:
@@ -110,7 +111,7 @@ def make_report(
         raise InputError(f"a report holds at most {_MOST_ENVS} envs, not {count:,}")
     notes += kept_apart(runs)
     comparisons = make_comparisons(runs, frames, METHODS[method], references)
-    if references and not any(comparison.standings for comparison in comparisons):
+    if references and not any(comparison.published_rows for comparison in comparisons):
         notes.append("No published result is shown, since none is on an Atari game that all agents played.")
     report = Report(paths, files, METHODS[method], comparisons, scalings, notes)
     if undrawn := without_a_font(report.labels):
@@ -139,12 +140,12 @@ def _comparison_dict(comparison: Comparison) -> dict[str, Any]:
         "improvements": [
             each._asdict() | {"probability": each.probability.to_dict()} for each in comparison.improvements
         ],
-        "published": [_standing_dict(row) for row in comparison.standings],
+        "published": [_published_dict(row) for row in comparison.published_rows],
         "notes": caveats(comparison),
     }
 
 
-def _standing_dict(row: Standing) -> dict[str, Any]:
+def _published_dict(row: PublishedRow) -> dict[str, Any]:
     facts = {name: getattr(row, name) for name in ("agent", "credit", "protocol", "kind", "frames")}
     return facts | {"games": len(row.games)} | {name: each.to_dict() for name, each in row.aggregates.items()}
 
@@ -170,3 +171,44 @@ def _aggregates(entry: Entry, games: Sequence[str]) -> dict[str, Any]:
     if not games:
         return {name: dict.fromkeys(("value", "low", "high")) for name in statistics.AGGREGATES}
     return {name: value.to_dict() for name, value in entry.aggregates(games).items()}
+
+
+def gather(
+    folders: Sequence[Found], files: Sequence[Path], agents: Sequence[str], score: str | None
+) -> tuple[list[RunScores | DeepSeaResult], list[str]]:
+    """The results of `agents` in their order, or of all, and notes on the inputs."""
+    reader = ScoreFiles(agents, score)
+    from_files = [run for path in files for run in reader.read(path)]
+    if score and score.lower() not in reader.columns_seen:
+        raise unknown_name("column", score, sorted(reader.columns_seen))
+    found = [*read_run_folders(folders, reader.notes), *from_files]
+    notes = list(dict.fromkeys(reader.notes))
+    known = {run.agent for run in found} | reader.agents_seen
+    if not known:
+        raise InputError(f"there are no scores yet. {' '.join(notes)}")
+    if absent := [name for name in agents if name not in known]:
+        raise unknown_name("agent", absent[0], sorted(known))
+    if agents:
+        found = sorted((run for run in found if run.agent in agents), key=lambda run: agents.index(run.agent))
+    seen: dict[tuple, RunScores | DeepSeaResult] = {}
+    for run in found:
+        if (first := seen.setdefault(run.identity, run)) is not run:
+            raise InputError(f"{run} comes twice, in {first.origin} and in {run.origin}. Leave one out")
+    return found, notes
+
+
+def find_inputs(paths: Sequence[Path]) -> tuple[list[Found], list[Path]]:
+    """Runs and score files, each once. A folder without runs stands for the score files in it."""
+    folders: dict[Path, Found] = {}
+    files: list[Path] = []
+    for path in paths:
+        if not path.is_dir() and path.suffix != ".toml":
+            files.append(path)
+            continue
+        try:
+            folders |= {run.path.resolve(): run for run in find_runs(path)}
+        except NoRuns:
+            if not (own := sorted(path.glob("[!.]*.csv")) or sorted(path.glob("[!.]*.json"))):
+                raise
+            files += own
+    return list(folders.values()), list({path.resolve(): path for path in files}.values())

@@ -73,10 +73,10 @@ class Figures:
         for name, sizes in agents.items():
             for solved, marker in ((True, "."), (False, "x")):
                 points = [
-                    (size, episodes_to_solve(dive))
-                    for size, dives in sizes.items()
-                    for dive in dives
-                    if bool(dive.solved) == solved
+                    (size, episodes_to_solve(run))
+                    for size, runs in sizes.items()
+                    for run in runs
+                    if bool(run.solved) == solved
                 ]
                 axes.plot(
                     *np.reshape(points, (-1, 2)).T, marker, color=self._styles[name]["color"], alpha=0.5

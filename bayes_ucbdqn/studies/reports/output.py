@@ -1,27 +1,71 @@
-"""Writes a report's files: tables, figures, and one page with them all."""
+"""Presents a report: as text for the terminal, and as tables, figures and one page on disk."""
 
 import base64
 import io
 import json
+import textwrap
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import jinja2
+from matplotlib.figure import Figure
 
 from bayes_ucbdqn.common.errors import InputError, RunError
 from bayes_ucbdqn.common.folder_names import path_component, unique_name
 from bayes_ucbdqn.common.outputs import drawing, replacing
+from bayes_ucbdqn.studies.analysis.caveats import caveats
 from bayes_ucbdqn.studies.reports.contents import Report
 from bayes_ucbdqn.studies.reports.figures import DESCRIPTIONS, STYLE, Figures, extent
-from bayes_ucbdqn.studies.reports.sections import LONG_TABLES, Section, sections
+from bayes_ucbdqn.studies.reports.score_tables import tables_of
 from bayes_ucbdqn.studies.scores.files import score_table
-from bayes_ucbdqn.studies.tables import as_csv, as_latex, as_markdown
+from bayes_ucbdqn.studies.tables import Table, as_csv, as_latex, as_markdown, as_text
 
+LONG_TABLES = ("games", "runs")  # not printed, and below the figures on the page
+
+_TEXT_WIDTH = 110
 _PAGE = "report.html"
 _INDEX = "report.json"
 _DPI = 130
 _TABLE_FORMATS = {"csv": as_csv, "md": as_markdown, "tex": as_latex}
+
+
+class Section(NamedTuple):
+    title: str
+    folder: str
+    notes: Sequence[str]
+    legend: str  # for a table that is read apart from the report
+    tables: dict[str, Table]
+    draw: Callable[[Figures], dict[str, Figure]]
+
+
+def sections(report: Report) -> list[Section]:
+    found = []
+    for each in report.comparisons:
+        folder, draw = f"{each.kind}-{each.protocol}", partial(Figures.of, comparison=each)
+        found.append(Section(each.title, folder, caveats(each), report.legend, tables_of(each), draw))
+    for scaling in report.scalings:
+        folder, draw = f"deep-sea-{scaling.version}", partial(Figures.of_deep_sea, scaling=scaling)
+        found.append(Section(scaling.title, folder, scaling.notes, scaling.notes[0], scaling.tables, draw))
+    return found
+
+
+def report_text(report: Report) -> str:
+    parts = []
+    for section in sections(report):
+        parts.append(f"{section.title}\n{'=' * len(section.title)}")
+        parts += [f"{t.title}\n{as_text(t)}" for name, t in section.tables.items() if name not in LONG_TABLES]
+        parts.append(_bullets(section.notes))
+    parts += [textwrap.fill(report.legend, _TEXT_WIDTH), _bullets(report.notes)]
+    return "\n\n".join(filter(None, parts))
+
+
+def _bullets(notes: Sequence[str]) -> str:
+    wrapper = textwrap.TextWrapper(_TEXT_WIDTH, "- ", "  ", break_long_words=False, break_on_hyphens=False)
+    return "\n".join(map(wrapper.fill, notes))
 
 
 def write_report(report: Report, out: Path | None) -> Path:
@@ -76,8 +120,8 @@ def _contents(report: Report) -> dict[str, bytes]:
             for suffix, render in _TABLE_FORMATS.items():
                 contents[f"{folder}/{name}.{suffix}"] = render(titled).encode()
         contents |= {f"{folder}/{name}": data for name, data in images.items()}
-        pictures = {text: images[f"{n}.png"] for n, text in DESCRIPTIONS.items() if f"{n}.png" in images}
-        shown.append((section, {text: base64.b64encode(png).decode() for text, png in pictures.items()}))
+        plots = {text: images[f"{n}.png"] for n, text in DESCRIPTIONS.items() if f"{n}.png" in images}
+        shown.append((section, {text: base64.b64encode(png).decode() for text, png in plots.items()}))
     pages = jinja2.Environment(loader=jinja2.PackageLoader(__package__, ""), autoescape=True)
     names = [path.resolve().name for path in report.paths]
     page = pages.get_template("page.html").render(report=report, names=names, shown=shown, long=LONG_TABLES)

@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 
 from bayes_ucbdqn.envs.games import baselines
-from bayes_ucbdqn.studies.analysis.beside import entry_of
-from bayes_ucbdqn.studies.analysis.comparison import Comparison
+from bayes_ucbdqn.studies.analysis.comparison import Comparison, entry_of
 from bayes_ucbdqn.studies.analysis.entry import Entry
 from bayes_ucbdqn.studies.names import counted
 from bayes_ucbdqn.studies.scores.results import UNKNOWN
@@ -61,7 +60,7 @@ def _published(comparison: Comparison) -> Table:
             row.kind,
             *(row.aggregates[name] for name in AGGREGATE_NAMES),
         ]
-        for row in comparison.standings
+        for row in comparison.published_rows
     ]
     columns = ["agent", "games", "frames", "protocol", "kind", *AGGREGATE_NAMES.values()]
     return Table(columns, rows, "Beside published results, on the games that they share")

@@ -11,15 +11,14 @@ from pathlib import Path
 import numpy as np
 
 from bayes_ucbdqn.common.errors import InputError, unknown_name
+from bayes_ucbdqn.common.outputs import from_text_cell
 from bayes_ucbdqn.common.settings import parse_count, read_text
-from bayes_ucbdqn.common.spreadsheets import from_text_cell
 from bayes_ucbdqn.envs.deep_sea import find_sea
 from bayes_ucbdqn.envs.games import baselines, find_game
 from bayes_ucbdqn.studies.names import require_label
-from bayes_ucbdqn.studies.scores.numbers import NumberColumn
 from bayes_ucbdqn.studies.scores.other_tools import read_dopamine, read_monitor
-from bayes_ucbdqn.studies.scores.results import KINDS, UNKNOWN, Dive, RunScores
-from bayes_ucbdqn.studies.scores.sheets import Row, Sheet, read_sheet
+from bayes_ucbdqn.studies.scores.results import KINDS, UNKNOWN, DeepSeaResult, RunScores
+from bayes_ucbdqn.studies.scores.sheets import NumberColumn, Row, Sheet, read_sheet
 from bayes_ucbdqn.studies.tables import Cell, Table
 
 _LARGEST_FILE_BYTES = 100_000_000
@@ -39,7 +38,7 @@ class ScoreFiles:
         self.agents_seen: set[str] = set()
         self.columns_seen: set[str] = set()
 
-    def read(self, path: Path) -> list[RunScores | Dive]:
+    def read(self, path: Path) -> list[RunScores | DeepSeaResult]:
         sheet = self._sheet(path)
         self.columns_seen.update(sheet.columns)
         if any("score" in row and _DEVIATION.search(row["score"]) for _, row in sheet.rows):
@@ -63,38 +62,38 @@ class ScoreFiles:
         return read_sheet(path, text, self._score, self.notes)
 
 
-def score_table(results: Iterable[RunScores | Dive]) -> Table:
+def score_table(results: Iterable[RunScores | DeepSeaResult]) -> Table:
     """Every measurement, in the form that `ScoreFiles` reads."""
     columns = ["agent", "game", "seed", "frames", "score", "protocol", "kind"]
     rows: list[list[Cell]] = []
-    dives: list[list[Cell]] = []
+    deep_sea: list[list[Cell]] = []
     for run in results:
-        if isinstance(run, Dive):
+        if isinstance(run, DeepSeaResult):
             outcome = run.played, None if run.solved is None else int(run.solved)
-            dives.append([run.agent, run.sea.name, str(run.seed), None, None, run.protocol, None, *outcome])
+            deep_sea.append([run.agent, run.sea.name, run.seed, None, None, run.protocol, None, *outcome])
             continue
         counts = [None] if run.frames is None else run.frames.tolist()
         for frames, score in zip(counts, run.scores.tolist(), strict=True):
             rows.append([run.agent, run.env, run.seed, frames, score, run.protocol, run.kind])
-    if not dives:
+    if not deep_sea:
         return Table(columns, rows)
-    return Table([*columns, "episodes", "solved"], [*([*row, None, None] for row in rows), *dives])
+    return Table([*columns, "episodes", "solved"], [*([*row, None, None] for row in rows), *deep_sea])
 
 
-def _gathered(path: Path, sheet: Sheet, agents: Collection[str]) -> list[RunScores | Dive]:
+def _gathered(path: Path, sheet: Sheet, agents: Collection[str]) -> list[RunScores | DeepSeaResult]:
     scores, counts = (
         NumberColumn((row.get(name, "") for _, row in sheet.rows), comma_separated=sheet.comma_separated)
         for name in ("score", "frames")
     )
     runs: dict[Key, Points] = defaultdict(dict)
-    dives = []
+    deep_sea = []
     for number, row in sheet.rows:
         if agents and row["agent"] not in agents:
             continue
         try:
             key = _key(row)
             if not row["score"]:
-                dives.append(_dive(row, key, f"{path}, row {number}"))
+                deep_sea.append(_deep_sea_result(row, key, f"{path}, row {number}"))
                 continue
             frames, points = _count(row.get("frames", ""), "frames", counts), runs[key]
             if frames in points:
@@ -107,7 +106,7 @@ def _gathered(path: Path, sheet: Sheet, agents: Collection[str]) -> list[RunScor
             points[frames] = scores.read(row["score"]), number
         except InputError as error:
             raise InputError(f"{path}, row {number}: {error}") from error
-    return [*(_run(path, key, points) for key, points in runs.items()), *dives]
+    return [*(_run(path, key, points) for key, points in runs.items()), *deep_sea]
 
 
 def _key(row: Row) -> Key:
@@ -158,7 +157,7 @@ def _count(cell: str, name: str, column: NumberColumn) -> int | None:
     return int(count)
 
 
-def _dive(row: Row, key: Key, origin: str) -> Dive:
+def _deep_sea_result(row: Row, key: Key, origin: str) -> DeepSeaResult:
     """A row without a score, which says how many episodes a run played on a Deep Sea, and if it solved it."""
     agent, env, seed, protocol, _ = key
     sea, cell = find_sea(env, {}), row.get("episodes", "")
@@ -168,7 +167,7 @@ def _dive(row: Row, key: Key, origin: str) -> Dive:
     if row["solved"].lower() not in _SOLVED:
         raise InputError(f"solved must be 1, 0, or empty while undecided, not {row['solved'][:40]!r}")
     protocol = "default" if protocol == UNKNOWN else protocol
-    return Dive(agent, sea, seed, protocol, played, _SOLVED[row["solved"].lower()], origin)
+    return DeepSeaResult(agent, sea, seed, protocol, played, _SOLVED[row["solved"].lower()], origin)
 
 
 def _run(path: Path, key: Key, points: Points) -> RunScores:

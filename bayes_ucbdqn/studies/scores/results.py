@@ -52,7 +52,7 @@ class RunScores:
         return replace(self, frames=self.frames[:end], scores=self.scores[:end])
 
 
-class Dive(NamedTuple):
+class DeepSeaResult(NamedTuple):
     """One run on a Deep Sea."""
 
     agent: str

@@ -1,6 +1,7 @@
-"""Reads the scores of run folders, which may be in the middle of training."""
+"""Reads the scores of run folders, which may still be training, and labels them by their settings."""
 
 import io
+from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -14,14 +15,18 @@ from bayes_ucbdqn.common.errors import InputError
 from bayes_ucbdqn.common.machine import usable_cores
 from bayes_ucbdqn.envs.deep_sea import Sea, find_sea
 from bayes_ucbdqn.envs.deep_sea.score import Tally
-from bayes_ucbdqn.envs.games import FRAMES_PER_STEP, find_game
-from bayes_ucbdqn.runs.store.folder import RunFolder
+from bayes_ucbdqn.envs.games import FRAME_CAP, FRAMES_PER_STEP, find_game
+from bayes_ucbdqn.runs.store.folder import FREE_SETTINGS, RunFolder
 from bayes_ucbdqn.runs.store.reading import read_log
-from bayes_ucbdqn.studies.names import counted, listed
-from bayes_ucbdqn.studies.scores.labels import distinct_labels, protocol_of, with_one_spelling
-from bayes_ucbdqn.studies.scores.results import Dive, RunScores, training_curve
-from bayes_ucbdqn.studies.search import Found
+from bayes_ucbdqn.studies.manifest import Found
+from bayes_ucbdqn.studies.names import counted, listed, setting_text
+from bayes_ucbdqn.studies.scores.results import DeepSeaResult, RunScores, training_curve
 from bayes_ucbdqn.studies.status import status_of
+
+Settings = dict[str, Any]
+
+# Runs that differ only in these are the same agent.
+INCIDENTAL_SETTINGS = FREE_SETTINGS - {"eval_epsilon", "eval_policy", "eval_env"} | {"env", "seed"}
 
 
 @dataclass(frozen=True)
@@ -33,7 +38,7 @@ class _Run:
     saved_frames: int
 
 
-def read_run_folders(found: Sequence[Found], notes: list[str]) -> list[RunScores | Dive]:
+def read_run_folders(found: Sequence[Found], notes: list[str]) -> list[RunScores | DeepSeaResult]:
     runs, unscored, troubled = [], [], []
     for each in found:
         status, folder = status_of(each, check=False), RunFolder(each.path)
@@ -58,7 +63,7 @@ def read_run_folders(found: Sequence[Found], notes: list[str]) -> list[RunScores
         except ValueError as error:
             troubled.append(f"{run.folder.path} ({error})")
             continue
-        if not any(isinstance(each, Dive) or each.kind == "evaluation" for each in own):
+        if not any(isinstance(each, DeepSeaResult) or each.kind == "evaluation" for each in own):
             unscored.append(str(run.folder.path))
         scores += own
     if unscored:
@@ -72,28 +77,28 @@ def read_run_folders(found: Sequence[Found], notes: list[str]) -> list[RunScores
     return scores
 
 
-def _scores(run: _Run, label: str) -> list[RunScores | Dive]:
+def _scores(run: _Run, label: str) -> list[RunScores | DeepSeaResult]:
     config = run.config
     sea = None if config.get("data") else find_sea(config["env"], {})  # an offline run plays no episodes
-    dives = [_dive(run, sea, label)] if sea else []
-    if dives and config["stop_when_solved"]:  # such runs end at frame counts that cannot be compared
-        return [*dives]
+    deep_sea = [_deep_sea_result(run, sea, label)] if sea else []
+    if deep_sea and config["stop_when_solved"]:  # such runs end at frame counts that cannot be compared
+        return [*deep_sea]
     step = config["num_envs"] * (FRAMES_PER_STEP if find_game(config["env"]) else 1)
     envs = {"training": config["env"], "evaluation": find_game(config["eval_env"]) or config["env"]}
     seed, protocol, origin = str(config["seed"]), protocol_of(config), str(run.folder.path)
     curves = {"evaluation": _evaluations(run, step), "training": _training(run)}
-    return dives + [
+    return deep_sea + [
         RunScores(label, envs[kind], seed, protocol, kind, frames, scores, origin, run.finished)
         for kind, (frames, scores) in curves.items()
         if len(frames)
     ]
 
 
-def _dive(run: _Run, sea: Sea, label: str) -> Dive:
+def _deep_sea_result(run: _Run, sea: Sea, label: str) -> DeepSeaResult:
     tally = Tally(sea)
     tally.extend(_columns(run.folder, run.folder.episodes, "success")[1].astype(bool).tolist())
     solved = bool(tally.solved_at) if tally.is_decided else None
-    return Dive(
+    return DeepSeaResult(
         label,
         sea,
         str(run.config["seed"]),
@@ -129,3 +134,52 @@ def _columns(folder: RunFolder, path: Path, name: str) -> tuple[np.ndarray, np.n
     if not np.isfinite(scores).all():
         raise ValueError(f"{path.name} holds a score that is not finite")
     return frames, scores
+
+
+def with_one_spelling(config: Settings) -> Settings:
+    """A Deep Sea may be named by its size, or by an id and arguments. This is the first."""
+    if not (sea := find_sea(config["env"], config["env_kwargs"])):
+        return dict(config)
+    others = {key: value for key, value in config["env_kwargs"].items() if key not in Sea._fields}
+    return config | {"env": sea.name, "env_kwargs": others}
+
+
+def protocol_of(config: Settings) -> str:
+    """The two usual Atari protocols have names. Whatever departs from them is spelt out."""
+    if find_game(config["env"]):
+        name = "sticky" if config["sticky_actions"] else "no-sticky"
+        usual = {
+            "sticky_actions": (0, 0.25),
+            "noop_max": (0,) if config["sticky_actions"] else (30,),
+            "max_episode_frames": (0, FRAME_CAP),
+        }
+        departures = {key: config[key] for key, values in usual.items() if config[key] not in values}
+    else:
+        name, departures = "default", dict(sorted(config["env_kwargs"].items()))
+        if config["max_episode_frames"]:
+            departures["max_episode_frames"] = config["max_episode_frames"]
+    departures |= {key: config[key] for key in ("wrappers", "eval_env", "data") if config.get(key)}
+    return " ".join([name, *(setting_text(*item) for item in departures.items())])
+
+
+def family_of(env: str) -> str:
+    """Scores are aggregated within a family, so an agent has to be the same throughout one."""
+    return "Atari" if find_game(env) else "Deep Sea" if find_sea(env, {}) else env
+
+
+def distinct_labels(labels: Sequence[str], configs: Sequence[Settings]) -> list[str]:
+    """Runs with one label and different settings are not seeds of one agent, so the label says which."""
+    labels = list(labels)
+    tasks = [(protocol_of(config), family_of(config["env"])) for config in configs]
+    settings = sorted({key for config in configs for key in config} - INCIDENTAL_SETTINGS)
+    for keys in (["agent", "preset"], settings):  # another preset explains most other differences
+        groups = defaultdict(list)
+        for index, key in enumerate(zip(labels, tasks, strict=True)):
+            groups[key].append(index)
+        for group in groups.values():
+            first = configs[group[0]]
+            differing = [key for key in keys if any(configs[i].get(key) != first.get(key) for i in group)]
+            for index in group:
+                named = (setting_text(key, configs[index].get(key)) for key in differing)
+                labels[index] = " ".join([labels[index], *named])
+    return labels

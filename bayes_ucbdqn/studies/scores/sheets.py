@@ -1,9 +1,9 @@
-"""Finds the table in a CSV file as people save it, and gives its rows with one score each."""
+"""Reads a CSV or Markdown table as people save it: finds its header, its columns and its decimal mark."""
 
 import csv
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import islice, pairwise
 from pathlib import Path
@@ -33,6 +33,15 @@ _MEASURE = re.compile(
 )
 
 Row = dict[str, str]  # by the meaning of each column
+_LARGEST = 1e15
+_OTHER = {".": ",", ",": "."}
+_PATTERNS = {
+    mark: re.compile(
+        rf"[+-]?(?:(?:\d+|[1-9]\d{{0,2}}(?:[{other}'’\s]\d{{3}})+)(?:[{mark}]\d*)?|[{mark}]\d+)(?:e[+-]?\d+)?",
+        re.IGNORECASE,
+    )
+    for mark, other in _OTHER.items()
+}
 
 
 class Sheet(NamedTuple):
@@ -54,7 +63,7 @@ def read_sheet(path: Path, text: str, score: str | None, notes: list[str]) -> Sh
     rows = [(number, {name: cells[index] for name, index in columns.items()}) for number, cells in lines]
 
     if "score" not in columns and "solved" not in columns:
-        numeric = {i: name for i, name in others.items() if any(_is_figure(cells[i]) for _, cells in lines)}
+        numeric = {i: name for i, name in others.items() if any(_is_number(cells[i]) for _, cells in lines)}
         agents = {index: name for index, name in numeric.items() if names[index] not in _BASELINES}
         if "agent" in columns or not agents or any(_MEASURE.search(names[index]) for index in others):
             choices = listed([repr(name) for name in (numeric or others).values()], 8)
@@ -93,7 +102,7 @@ def _header(path: Path, text: str, score: str | None) -> tuple[str, int, list[st
 def _has_bare_index(header: list[str], below: list[str]) -> bool:
     """Whether the games stand in a first column without a name, as pandas writes a table."""
     named = "game" in _meanings(_names(header), None).values()
-    return not named and any(map(_is_figure, below[1:])) and bool(below[0]) and not _is_figure(below[0])
+    return not named and any(map(_is_number, below[1:])) and bool(below[0]) and not _is_number(below[0])
 
 
 def _meanings(names: list[str], score: str | None) -> dict[str, str]:
@@ -156,5 +165,47 @@ def _names(cells: list[str]) -> list[str]:
     return [cell.lower() for cell in cells]
 
 
-def _is_figure(cell: str) -> bool:
+def _is_number(cell: str) -> bool:
     return bool(re.match(r"[-+−]?[.,]?\d", cell))
+
+
+class NumberColumn:
+    """`1,234` has two readings. It takes the one that another cell, such as `0,5`, shows for its mark."""
+
+    def __init__(self, cells: Iterable[str], *, comma_separated: bool) -> None:
+        self._readings = {cell: _readings(cell) for cell in set(cells)}
+        self._decimal_marks: dict[str, set[str]] = {".": set(), ",": set()}  # of clear cells with that mark
+        for cell, readings in self._readings.items():
+            if len(readings) == 1:
+                for mark in _OTHER.keys() & cell:
+                    self._decimal_marks[mark] |= readings.keys()
+        if comma_separated and not self._decimal_marks["."] and "," not in self._decimal_marks[","]:
+            self._decimal_marks["."] = {"."}  # ordinary CSV
+
+    def read(self, cell: str, *, whole: bool = False) -> float:
+        """Nobody gives a `whole` number three decimals, so there `200,000` groups thousands."""
+        readings = self._readings[cell]
+        if not readings:
+            raise InputError(f"{cell[:40]!r} is not a number")
+        number = next(iter(readings.values()))
+        if len(set(readings.values())) > 1:
+            shown = self._decimal_marks["." if "." in cell else ","]
+            grouped, decimal = sorted(readings.values(), key=abs, reverse=True)
+            if whole and not shown:
+                return grouped
+            if len(shown) != 1:
+                raise InputError(f"{cell!r} is ambiguous: write it as {grouped:.0f} or as {decimal:.4f}")
+            number = readings[next(iter(shown))]
+        if abs(number) >= _LARGEST:
+            raise InputError(f"{cell[:40]!r} is too large: the limit is {_LARGEST:.0e}")
+        return number
+
+
+def _readings(cell: str) -> dict[str, float]:
+    """The cell's value for each decimal mark under which it is a number."""
+    text = cell.replace("−", "-")
+    return {
+        mark: float(re.sub(rf"[{_OTHER[mark]}'’\s]", "", text).replace(mark, "."))
+        for mark, pattern in _PATTERNS.items()
+        if pattern.fullmatch(text)
+    }

@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel
 
-from bayes_ucbdqn.studies.roster import Member
-from bayes_ucbdqn.studies.search import Found
+from bayes_ucbdqn.studies.manifest import Found, Member
 
 if TYPE_CHECKING:
     from bayes_ucbdqn.runs.task import Task

@@ -15,7 +15,7 @@ from bayes_ucbdqn.runs.launch import find_manifest, plan_for
 from bayes_ucbdqn.runs.resources import Needs
 from bayes_ucbdqn.runs.store.folder import RunFolder
 from bayes_ucbdqn.runs.task import Task
-from bayes_ucbdqn.studies.roster import Member, read_roster
+from bayes_ucbdqn.studies.manifest import Member, read_study_manifest
 from bayes_ucbdqn.studies.sweeps.job import Job, make_task
 from bayes_ucbdqn.studies.sweeps.study import Study
 
@@ -38,7 +38,7 @@ def make_jobs(study: Study, out: Path, check_stop: Callable[[], None]) -> list[J
     if RunFolder(out).manifest.exists():
         raise InputError(f"{out} is the folder of one run. Choose another for the study")
     # Settings first: a mistake in them is found at once, while loading 57 games takes seconds.
-    earlier = {member.folder: member.chosen for member in read_roster(out)}
+    earlier = {member.folder: member.chosen for member in read_study_manifest(out)}
     task_of = lru_cache(maxsize=1)(make_task)  # a task may hold a whole log, so one at a time
     by_task = sorted(study.runs, key=lambda run: (run[0].data, run[0].env))
     planned = [

@@ -16,8 +16,8 @@ from bayes_ucbdqn.common.folder_names import folder_name, unique_name
 from bayes_ucbdqn.common.settings import merge, nested, read_toml, validate
 from bayes_ucbdqn.envs.games import find_game
 from bayes_ucbdqn.runs.config.schema import Config
+from bayes_ucbdqn.studies.manifest import Member
 from bayes_ucbdqn.studies.names import require_label, setting_text
-from bayes_ucbdqn.studies.roster import Member
 from bayes_ucbdqn.studies.suites import suites
 
 MOST_RUNS = 10_000

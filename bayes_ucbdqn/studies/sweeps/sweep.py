@@ -12,12 +12,12 @@ from bayes_ucbdqn.runs.signals import Stopped, StopSignals
 from bayes_ucbdqn.runs.store.folder import RunFolder
 from bayes_ucbdqn.runs.store.lock import holding
 from bayes_ucbdqn.runs.store.reading import is_complete
+from bayes_ucbdqn.studies.manifest import SWEEP_LOCK, write_study_manifest
 from bayes_ucbdqn.studies.names import counted
-from bayes_ucbdqn.studies.roster import SWEEP_LOCK, write_roster
 from bayes_ucbdqn.studies.status import describe_states, status_of
 from bayes_ucbdqn.studies.sweeps.engines import Engine
 from bayes_ucbdqn.studies.sweeps.job import Job
-from bayes_ucbdqn.studies.sweeps.ledger import Ledger
+from bayes_ucbdqn.studies.sweeps.score_file import ScoreFile
 from bayes_ucbdqn.studies.sweeps.study import EngineSettings
 
 _SECONDS_BETWEEN_SUMMARIES = 60
@@ -30,22 +30,22 @@ def sweep(
     workers: int | None,
     settings: EngineSettings,
     signals: StopSignals,
-    ledger: Ledger | None = None,
+    score_file: ScoreFile | None = None,
 ) -> None:
     """Raises `RunError` if a run is not done at the end, and `Stopped` after saving on a signal."""
     out, total = jobs[0].study_folder, len(jobs)
     complete = {job.member.folder for job in jobs if _is_complete(job)}
     # What another machine has finished is no part of this machine's folder.
-    jobs = [job for job in jobs if job.member.folder in complete or not (ledger and ledger.has(job))]
+    jobs = [job for job in jobs if job.member.folder in complete or not (score_file and score_file.has(job))]
     pending = [job for job in jobs if job.member.folder not in complete]
     engine = engine_type(pending, workers, settings) if pending else None
 
     def record(job: Job) -> None:
-        if ledger and not ledger.has(job):
-            ledger.add(job)
+        if score_file and not score_file.has(job):
+            score_file.add(job)
 
     with holding(out / SWEEP_LOCK, "another sweep is running in it"), _naming_write_errors(out):
-        write_roster(out, [job.member for job in jobs])
+        write_study_manifest(out, [job.member for job in jobs])
         tell(f"{counted(total, 'run')} in {out}: {total - len(pending):,} already done")
         for job in jobs:
             if job.member.folder in complete:

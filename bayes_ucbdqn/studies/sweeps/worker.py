@@ -18,7 +18,7 @@ from bayes_ucbdqn.common.errors import InputError, RunError
 from bayes_ucbdqn.runs.signals import STOP_SIGNALS, StopSignals
 from bayes_ucbdqn.runs.store.folder import RunFolder
 from bayes_ucbdqn.runs.store.lock import FolderInUse
-from bayes_ucbdqn.studies.roster import ROSTER
+from bayes_ucbdqn.studies.manifest import MANIFEST
 from bayes_ucbdqn.studies.status import error_file, log_file
 from bayes_ucbdqn.studies.sweeps.job import Job, make_task
 
@@ -33,7 +33,7 @@ class Worker:
 
     def __init__(self, job: Job, environment: Mapping[str, str] | None = None) -> None:
         self.job = job
-        if not (job.study_folder / ROSTER).exists():
+        if not (job.study_folder / MANIFEST).exists():
             raise RunError(
                 f"{os.uname().nodename} does not see {job.study_folder}: it must be a shared folder"
             )

@@ -8,9 +8,9 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from bayes_ucbdqn.common.settings import validate
+from bayes_ucbdqn.tabular.model.checks import require_memory
 from bayes_ucbdqn.tabular.model.counts import Counts, Transitions
 from bayes_ucbdqn.tabular.model.mdp import MDP
-from bayes_ucbdqn.tabular.model.memory import require_memory
 from bayes_ucbdqn.tabular.model.planning import backward_induction, greedy, plan_empirical
 
 

@@ -11,11 +11,10 @@ from bayes_ucbdqn.common.settings import validate
 from bayes_ucbdqn.tabular.agents import find_agent
 from bayes_ucbdqn.tabular.agents.base import Agent, Problem
 from bayes_ucbdqn.tabular.experiments import finished
+from bayes_ucbdqn.tabular.experiments.regret import Job, run_jobs
 from bayes_ucbdqn.tabular.experiments.results import Results
-from bayes_ucbdqn.tabular.experiments.workers import Job, run_jobs
-from bayes_ucbdqn.tabular.model.checks import as_count
+from bayes_ucbdqn.tabular.model.checks import as_count, require_memory
 from bayes_ucbdqn.tabular.model.mdp import MDP
-from bayes_ucbdqn.tabular.model.memory import require_memory
 from bayes_ucbdqn.tabular.worlds import configure_world, find_world
 
 FIGURE_1_AGENTS = ("ucbvi", "rlsvi", "bayes-ucbvi", "incr-bayes-ucbvi", "psrl")

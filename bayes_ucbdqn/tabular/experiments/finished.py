@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from bayes_ucbdqn.common.files import DamagedFile, digest, read_sealed, write_sealed
-from bayes_ucbdqn.tabular.experiments.workers import Job
+from bayes_ucbdqn.tabular.experiments.regret import Job
 
 _SUFFIX = ".seed"
 

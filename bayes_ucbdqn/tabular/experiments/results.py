@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from bayes_ucbdqn.common.outputs import drawing, replacing
-from bayes_ucbdqn.common.spreadsheets import as_text_cell
+from bayes_ucbdqn.common.outputs import as_text_cell, drawing, replacing
 
 _PLOTTED_POINTS = 1000
 

@@ -1,9 +1,10 @@
-"""Refuses arrays that describe no MDP, naming the first place where they go wrong."""
+"""Refuses arrays that describe no MDP, naming the first wrong place, and problems too large for memory."""
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from bayes_ucbdqn.common.errors import InputError
+from bayes_ucbdqn.common.machine import available_memory
 
 TOLERANCE = 1e-6  # of a row's sum: wide enough for probabilities saved as float32
 MAX_REWARD = 1e100
@@ -88,3 +89,12 @@ def start_distribution(start: ArrayLike, states: int) -> np.ndarray:
     if array.size != 1 or not (0 <= array.item() < states and array.item().is_integer()):
         raise InputError(f"start must be a state from 0 to {states - 1}, or {states} probabilities")
     return (np.arange(states) == array.item()).astype(float)
+
+
+def require_memory(size: int, what: str) -> int:
+    """How many times `size` bytes fit in the memory that is free. At least once, or an `InputError`."""
+    free = available_memory()
+    if size > free:
+        needed = f"about {size / 1e9:.3g}" if size < 1e24 else "over 1e15"
+        raise InputError(f"{what} needs {needed} GB of memory, and {free / 1e9:.3g} GB are free")
+    return free // max(size, 1)

@@ -7,18 +7,22 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bayes_ucbdqn.common.errors import InputError
-from bayes_ucbdqn.tabular.model import rollout
 from bayes_ucbdqn.tabular.model.checks import (
     as_count,
     as_numbers,
     check_dense_shapes,
     check_outcomes,
     check_policy,
+    require_memory,
     start_distribution,
 )
 from bayes_ucbdqn.tabular.model.counts import Transitions
-from bayes_ucbdqn.tabular.model.memory import require_memory
-from bayes_ucbdqn.tabular.model.planning import backward_induction, padded_expectation
+from bayes_ucbdqn.tabular.model.planning import (
+    backward_induction,
+    padded_expectation,
+    policy_values,
+    sample_episode,
+)
 
 _BYTES_PER_OUTCOME = 80  # the three arrays, and their copies while they are checked and sorted
 
@@ -106,7 +110,7 @@ class MDP:
     def state_values(self, policy: ArrayLike) -> np.ndarray:
         """V^π, (H + 1, S), of a policy given as probabilities (H, S, A)."""
         policy = self._shaped(policy)
-        values, valid = rollout.evaluate(self.successors, self.probabilities, self.mean_rewards, policy)
+        values, valid = policy_values(self.successors, self.probabilities, self.mean_rewards, policy)
         if not valid:
             check_policy(policy)
         return values
@@ -119,7 +123,7 @@ class MDP:
         """One episode of H steps."""
         policy, uniforms = self._shaped(policy), rng.random(2 * self.horizon + 1)
         model = self.successors, self.probabilities, self.rewards, self.start
-        states, actions, rewards, valid = rollout.sample(*model, policy, uniforms)
+        states, actions, rewards, valid = sample_episode(*model, policy, uniforms)
         if not valid:
             check_policy(policy)
         return Transitions(np.arange(self.horizon), states[:-1], actions, rewards, states[1:])

@@ -12,11 +12,17 @@ from bayes_ucbdqn.common.errors import InputError, unknown_name
 from bayes_ucbdqn.common.plugins import import_user_module
 from bayes_ucbdqn.common.settings import validate
 from bayes_ucbdqn.tabular.model.mdp import MDP
-from bayes_ucbdqn.tabular.worlds.base import World
-from bayes_ucbdqn.tabular.worlds.chains import Chain, DeepSea, RiverSwim
-from bayes_ucbdqn.tabular.worlds.grids import FiveRooms, OpenGrid
+from bayes_ucbdqn.tabular.worlds.builtin import (
+    Chain,
+    DeepSea,
+    FiveRooms,
+    LowerBound,
+    OpenGrid,
+    RandomMDP,
+    RiverSwim,
+    World,
+)
 from bayes_ucbdqn.tabular.worlds.imported import NpzFile, ToyText
-from bayes_ucbdqn.tabular.worlds.synthetic import LowerBound, RandomMDP
 
 WORLDS: dict[str, type[World]] = {
     "five-rooms": FiveRooms,

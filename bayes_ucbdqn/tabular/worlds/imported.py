@@ -11,10 +11,9 @@ import numpy as np
 from pydantic import Field
 
 from bayes_ucbdqn.common.errors import InputError, unknown_name
-from bayes_ucbdqn.tabular.model.checks import check_dense_shapes
+from bayes_ucbdqn.tabular.model.checks import check_dense_shapes, require_memory
 from bayes_ucbdqn.tabular.model.mdp import MDP, require_room
-from bayes_ucbdqn.tabular.model.memory import require_memory
-from bayes_ucbdqn.tabular.worlds.base import Size, World
+from bayes_ucbdqn.tabular.worlds.builtin import Size, World
 
 _HORIZON_WITHOUT_TIME_LIMIT = 100
 _ARRAYS = ("transitions", "rewards", "horizon", "start", "terminal")

@@ -7,7 +7,7 @@ import pytest
 
 from bayes_ucbdqn.common.errors import InputError
 from bayes_ucbdqn.envs.games import baselines
-from bayes_ucbdqn.studies.analysis.beside import entry_of
+from bayes_ucbdqn.studies.analysis.comparison import entry_of
 from bayes_ucbdqn.studies.reports.contents import make_report
 from bayes_ucbdqn.studies.scores.published import published_at
 from tests.studies.reporting import notes, report, report_on

@@ -3,8 +3,7 @@ from pathlib import Path
 import pytest
 
 from bayes_ucbdqn.studies.reports.contents import make_report
-from bayes_ucbdqn.studies.reports.output import write_report
-from bayes_ucbdqn.studies.reports.sections import report_text
+from bayes_ucbdqn.studies.reports.output import report_text, write_report
 from tests.studies.made_up_runs import write_run
 
 

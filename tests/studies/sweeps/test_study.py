@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from bayes_ucbdqn.common.errors import InputError
-from bayes_ucbdqn.studies.roster import Member
+from bayes_ucbdqn.studies.manifest import Member
 from bayes_ucbdqn.studies.sweeps.engines.local import share_out
 from bayes_ucbdqn.studies.sweeps.job import Job
 from bayes_ucbdqn.studies.sweeps.preflight import make_jobs

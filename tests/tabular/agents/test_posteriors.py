@@ -5,8 +5,8 @@ import pytest
 from scipy import stats
 
 from bayes_ucbdqn.tabular import MDP, Transitions, make_agent
-from bayes_ucbdqn.tabular.agents.dirichlet import sample_model
 from bayes_ucbdqn.tabular.agents.quantile import normalise, posterior_quantile, selection_network
+from bayes_ucbdqn.tabular.agents.sampling import sample_model
 from bayes_ucbdqn.tabular.model.counts import Counts
 
 

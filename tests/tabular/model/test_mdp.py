@@ -1,5 +1,4 @@
 import itertools
-import pickle
 
 import numpy as np
 import pytest
@@ -103,7 +102,3 @@ def test_a_bad_policy_is_refused(row):
         mdp.value(policy[:2])
     with pytest.raises(InputError, match=r"\(h, s\) = \(0, 0\)"):
         mdp.play(np.tile(row, (3, 2, 1)), np.random.default_rng(0))
-
-
-def test_a_pickle_that_names_the_first_releases_module_loads():
-    assert pickle.loads(b"cbayes_ucbdqn.tabular.mdp\nMDP\n.") is MDP

@@ -1,4 +1,4 @@
-"""A score file that a sweep keeps up to date. It is all that another machine needs to finish the study."""
+"""The score file that a sweep keeps up to date. It is all that another machine needs to finish the study."""
 
 import io
 from collections.abc import Sequence
@@ -8,12 +8,17 @@ import pandas as pd
 
 from bayes_ucbdqn.common.errors import InputError, RunError
 from bayes_ucbdqn.common.files import json_digest, write_atomically
+from bayes_ucbdqn.common.outputs import as_text_cell
 from bayes_ucbdqn.common.settings import read_text
-from bayes_ucbdqn.common.spreadsheets import as_text_cell
 from bayes_ucbdqn.runs.config.releases import MEANT_WHEN_MISSING
 from bayes_ucbdqn.studies.scores.files import ScoreFiles, score_table
-from bayes_ucbdqn.studies.scores.labels import INCIDENTAL_SETTINGS, family_of, protocol_of, with_one_spelling
-from bayes_ucbdqn.studies.scores.run_folders import read_run_folders
+from bayes_ucbdqn.studies.scores.run_folders import (
+    INCIDENTAL_SETTINGS,
+    family_of,
+    protocol_of,
+    read_run_folders,
+    with_one_spelling,
+)
 from bayes_ucbdqn.studies.sweeps.job import Job
 from bayes_ucbdqn.studies.tables import as_frame
 
@@ -22,7 +27,7 @@ _FREE = INCIDENTAL_SETTINGS | {"precision"}  # machines may differ in the number
 _COLUMNS = ["agent", "game", "seed", "frames", "score", "protocol", "kind", "settings"]
 
 
-class Ledger:
+class ScoreFile:
     """Its column `settings` is a checksum, which keeps runs with other settings out of an agent's scores."""
 
     def __init__(self, path: Path, jobs: Sequence[Job]) -> None:

@@ -1,0 +1,133 @@
+"""Which runs a folder holds: those that a study's manifest, `study.json`, lists, and those on disk."""
+
+import json
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, Field
+
+from bayes_ucbdqn.common.errors import InputError
+from bayes_ucbdqn.common.files import json_digest, write_atomically
+from bayes_ucbdqn.runs.store.folder import FORMAT, RunFolder, require_known_format
+
+MANIFEST = "study.json"
+SWEEP_LOCK = "sweep.lock"
+
+
+class Member(BaseModel, frozen=True):
+    """One run of a study."""
+
+    folder: str = Field(pattern=r"^[^/.][^/]*(/[^/.][^/]*)*$")  # below the study's folder
+    label: str
+    env: str  # empty for an offline run without evaluations
+    seed: int
+    data: str = ""  # an offline run's log, as the study file names it
+    frames: int = 0  # that the study asks for
+    chosen: tuple[str, ...] = ()  # the settings that the study file gives it
+    retired: bool = False  # the study file no longer lists it
+
+    def __str__(self) -> str:
+        return f"{self.label} on {self.data or self.env}, seed {self.seed}"
+
+
+class _Manifest(BaseModel, extra="forbid"):
+    format: int = FORMAT
+    runs: list[dict[str, Any]]
+    checksum: str | None = None  # of the runs. The first release kept none
+
+
+def read_study_manifest(folder: Path) -> list[Member]:
+    path = folder / MANIFEST
+    try:
+        content = dict(json.loads(path.read_bytes()))
+        require_known_format(path, content.get("format"))
+        manifest = _Manifest.model_validate(content)
+        if manifest.checksum in (None, json_digest(manifest.runs)):
+            return [Member.model_validate(run) for run in manifest.runs]
+    except FileNotFoundError:
+        return []
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from error
+    except InputError:
+        raise
+    except (ValueError, TypeError):
+        pass
+    raise InputError(f"{path} is damaged, or is not a list of runs. Move it away, and sweep writes it again")
+
+
+def write_study_manifest(folder: Path, members: Sequence[Member]) -> None:
+    """Runs that were started and have left the study stay listed, so that they keep their labels."""
+    current = {member.folder for member in members}
+    retired = [
+        old.model_copy(update={"retired": True})
+        for old in read_study_manifest(folder)
+        if old.folder not in current and (folder / old.folder).exists()
+    ]
+    runs = [member.model_dump() for member in (*members, *retired)]
+    text = _Manifest(runs=runs, checksum=json_digest(runs)).model_dump_json(indent=1)
+    write_atomically(folder / MANIFEST, f"{text}\n".encode())
+
+
+class NoRuns(InputError):
+    pass
+
+
+@dataclass(frozen=True)
+class Found:
+    path: Path
+    member: Member | None  # None for a run that no sweep made
+
+
+def find_runs(folder: Path) -> list[Found]:
+    """The runs at or below `folder`, including those that a study lists and that have not started."""
+    if folder.suffix == ".toml" and folder.is_file():
+        raise InputError(f"{folder} holds no results. Name the study's folder, by default runs/{folder.stem}")
+    if not folder.is_dir():
+        raise InputError(f"{folder} is not a folder" if folder.exists() else f"{folder} does not exist")
+    root = folder.resolve()
+    studies = [parent for parent in root.parents if os.access(parent / MANIFEST, os.R_OK)][:1]
+    on_disk = []
+    for path, names in _walk(root):
+        if (path / MANIFEST).exists():
+            studies.append(path)
+        elif SWEEP_LOCK in names:
+            raise InputError(
+                f"{path / MANIFEST}, which has the runs' labels, is missing. sweep writes it again"
+            )
+        if _is_a_run(path, names):
+            on_disk.append(path)
+    members: dict[Path, Member | None] = {
+        study / member.folder: member for study in studies for member in read_study_manifest(study)
+    }
+    members |= {path: None for path in on_disk if path not in members}
+    runs = [
+        Found(folder / path.relative_to(root), member)
+        for path, member in members.items()
+        if path.is_relative_to(root) and not (member and member.retired and not path.exists())
+    ]
+    if not runs:
+        raise NoRuns(f"{folder} holds no runs")
+    return runs
+
+
+def _walk(root: Path) -> Iterator[tuple[Path, list[str]]]:
+    """Follows links, which is how people gather runs, but enters no folder twice and no run's own folders."""
+    seen = set()
+    for parent, folders, names in os.walk(root, followlinks=True):
+        path = Path(parent)
+        is_new = path.resolve() not in seen
+        seen.add(path.resolve())
+        folders[:] = sorted(folders) if is_new and not _is_a_run(path, names) else []
+        if is_new:
+            yield path, names
+
+
+def _is_a_run(path: Path, names: list[str]) -> bool:
+    """One that has lost its manifest is still found, so that it can be named as damaged."""
+    run = RunFolder(path)
+    return run.manifest.name in names or {run.config.name, run.evaluations.name, run.metrics.name} <= set(
+        names
+    )
