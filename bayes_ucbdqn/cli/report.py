@@ -26,17 +26,11 @@ def report(
     as_json: AsJson = False,
 ) -> None:
     """Compare agents by human-normalised scores, and write the figures, tables and a page."""
-    from bayes_ucbdqn.common.settings import parse_count
     from bayes_ucbdqn.studies.reports.contents import make_report
     from bayes_ucbdqn.studies.reports.output import report_text, write_report
 
     result = make_report(
-        paths,
-        agents=agents or (),
-        frames=None if frames is None else parse_count(frames),
-        method=bootstrap,
-        score=score,
-        published=[parse_count(count) for count in published or ()],
+        paths, agents=agents or (), frames=frames, method=bootstrap, score=score, published=published or ()
     )
     page = write_report(result, out)
     print(json.dumps(result.to_dict()) if as_json else report_text(result))

@@ -1,13 +1,15 @@
 """Files for people to read: replaced together, and with users' text kept as text."""
 
 import tempfile
-import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+# Under these settings, matplotlib shows a label as it is, and never typesets it.
+LITERAL_LABELS: dict[Any, Any] = {"text.parse_math": False, "text.usetex": False}
 
 
 @contextmanager
@@ -27,41 +29,8 @@ def replacing(folder: Path) -> Iterator[Path]:
             path.replace(target)
 
 
-@contextmanager
-def drawing(text: str, style: dict[Any, Any] | None = None) -> Iterator[None]:
-    """Lets matplotlib show `text` as it is, in whichever installed fonts have its characters."""
-    from matplotlib import rc_context, rcParams
-
-    families = [*rcParams["font.family"], *_fallbacks(text)[0]]
-    literal: dict[Any, Any] = {"font.family": families, "text.parse_math": False, "text.usetex": False}
-    with rc_context(literal | (style or {})), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not support")
-        yield
-
-
-def without_a_font(text: str) -> str:
-    """The characters that `drawing` can only show as boxes."""
-    return "".join(sorted(_fallbacks(text)[1]))
-
-
-def _fallbacks(text: str) -> tuple[list[str], set[str]]:
-    """The font families that add to the usual one, and the characters that are still missing."""
-    from matplotlib import font_manager
-
-    def lacking(font: str, characters: set[str]) -> set[str]:
-        return {each for each in characters if not font_manager.get_font(font).get_char_index(ord(each))}
-
-    families, missing = [], lacking(font_manager.findfont(font_manager.FontProperties()), set(text))
-    for font in sorted(font_manager.fontManager.ttflist, key=lambda font: font.name):
-        if missing and font.style == "normal" and "Last Resort" not in font.name:  # which has only boxes
-            with suppress(OSError, RuntimeError):  # it is uninstalled, or cannot be scaled
-                if (still := lacking(font.fname, missing)) != missing:
-                    families.append(font.name)
-                    missing = still
-    return families, missing
-
-
 def as_text_cell(text: str) -> str:
+    """`text` as a CSV cell that a spreadsheet does not run as a formula."""
     return f"'{text}" if text.startswith(_FORMULA_STARTS) else text
 
 

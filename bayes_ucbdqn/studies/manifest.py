@@ -24,7 +24,7 @@ class Member(BaseModel, frozen=True):
     label: str
     env: str  # empty for an offline run without evaluations
     seed: int
-    data: str = ""  # an offline run's log, as the study file names it
+    data: str = ""  # an offline run's dataset, as the study file names it
     frames: int = 0  # that the study asks for
     chosen: tuple[str, ...] = ()  # the settings that the study file gives it
     retired: bool = False  # the study file no longer lists it
@@ -59,7 +59,7 @@ def read_study_manifest(folder: Path) -> list[Member]:
 
 
 def write_study_manifest(folder: Path, members: Sequence[Member]) -> None:
-    """Runs that were started and have left the study stay listed, so that they keep their labels."""
+    """Writes `study.json`. Runs that started and then left the study stay listed, and keep their labels."""
     current = {member.folder for member in members}
     retired = [
         old.model_copy(update={"retired": True})
@@ -77,6 +77,8 @@ class NoRuns(InputError):
 
 @dataclass(frozen=True)
 class Found:
+    """A run's folder, and its entry in a study's manifest."""
+
     path: Path
     member: Member | None  # None for a run that no sweep made
 
@@ -114,7 +116,7 @@ def find_runs(folder: Path) -> list[Found]:
 
 
 def _walk(root: Path) -> Iterator[tuple[Path, list[str]]]:
-    """Follows links, which is how people gather runs, but enters no folder twice and no run's own folders."""
+    """Each folder once, with its files. It follows links, and does not enter the folders within a run."""
     seen = set()
     for parent, folders, names in os.walk(root, followlinks=True):
         path = Path(parent)
@@ -126,7 +128,7 @@ def _walk(root: Path) -> Iterator[tuple[Path, list[str]]]:
 
 
 def _is_a_run(path: Path, names: list[str]) -> bool:
-    """One that has lost its manifest is still found, so that it can be named as damaged."""
+    """Whether these files are a run's, even without `run.json`, so that it can be named as damaged."""
     run = RunFolder(path)
     return run.manifest.name in names or {run.config.name, run.evaluations.name, run.metrics.name} <= set(
         names

@@ -23,7 +23,7 @@ class Status:
     folder: str
     agent: str | None
     env: str | None
-    data: str | None  # an offline run's log
+    data: str | None  # an offline run's dataset
     seed: int | None
     state: State
     frames: int
@@ -33,22 +33,21 @@ class Status:
 
 
 def log_file(run: Path) -> Path:
-    """What a sweep's worker printed. It lies beside the run folder, which has to be empty at the start."""
+    """The file of what a sweep's worker printed. It lies beside the run folder, which starts empty."""
     return run.parent / f"{run.name}.log"
 
 
 def error_file(run: Path) -> Path:
-    """Why a sweep's last attempt failed. A process that is killed cannot say so in `run.json`."""
+    """The file that says why a sweep's last attempt failed. A killed process cannot say so in `run.json`."""
     return run.parent / f"{run.name}.error"
 
 
 def status_of(run: Found, *, check: bool = True) -> Status:
-    """With `check`, a finished run whose model or logs are damaged counts as failed."""
+    """A run's state and progress. With `check`, a finished run with damaged results counts as failed."""
     folder, member = RunFolder(run.path), run.member
-    # The lock comes first: a run that ends in between has by then written its outcome.
-    running = _is_locked(folder)
-    manifest, error = None, None
+    running, manifest, error = False, None, None
     try:
+        running = folder.is_locked()  # first: a run that ends in between has by then written its outcome
         manifest = None if folder.is_unused() else folder.read_manifest()
         if manifest and check:
             check_results(folder)
@@ -93,15 +92,6 @@ def describe_states(statuses: Iterable[Status]) -> str:
 def _is_done(manifest: Manifest, member: Member | None) -> bool:
     asked = manifest.config | ({"frames": member.frames} if member else {})
     return manifest.status == "finished" and manifest.has_reached_the_end(asked)
-
-
-def _is_locked(folder: RunFolder) -> bool:
-    try:
-        return folder.is_locked()
-    except OSError:  # a reader who may not open the lock has to believe run.json
-        with suppress(InputError, OSError):
-            return folder.read_manifest().status == "running"
-        return False
 
 
 def _failure(path: Path, manifest: Manifest | None) -> str | None:

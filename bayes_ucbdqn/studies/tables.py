@@ -13,6 +13,7 @@ import rich.table
 from pylatexenc.latexencode import RULE_REGEX, UnicodeToLatexConversionRule, UnicodeToLatexEncoder
 
 from bayes_ucbdqn.common.outputs import as_text_cell
+from bayes_ucbdqn.common.scores_text import format_score
 
 _LATEX_RULES = [
     (re.compile(r"\|"), r"\\textbar{}"),
@@ -117,11 +118,10 @@ def _show(cell: Cell) -> str:
     decimals = min(3, max(0, 3 - math.floor(math.log10(abs(value) or 1))))
 
     def number(each: float) -> str:
-        return f"{each:z,.{decimals}f}".replace("-", "−")
+        return re.sub("^-", "−", format_score(each, decimals, grouped=True))
 
-    return (
-        number(value) if low is None or high is None else f"{number(value)} [{number(low)}, {number(high)}]"
-    )
+    interval = "" if low is None or high is None else f" [{number(low)}, {number(high)}]"
+    return number(value) + interval
 
 
 def _markdown(text: str) -> str:

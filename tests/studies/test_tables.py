@@ -22,6 +22,11 @@ def test_labels_stay_text():
     assert LABEL in as_text(table) and as_text(table).splitlines()[2].split() == ["[b]:cat:", "3"]
 
 
+def test_small_scores_keep_their_digits():
+    table = Table(["score"], [[Estimate(0.0004, -0.00012, 0.0009)], [-3e-9]])
+    assert table.shown == [["0.00040 [−0.00012, 0.00090]"], ["−3.0e-09"]]
+
+
 def test_latex_spells_out_symbols_and_says_what_other_scripts_need():
     symbols, script = (as_latex(Table(["agent"], [[label]])) for label in ("Δ ≤ 1", "日本"))
     assert r"\ensuremath{\Delta} \ensuremath{\leq} 1" in symbols and "XeLaTeX" not in symbols

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from bayes_ucbdqn.envs.games import baselines
 from bayes_ucbdqn.studies.analysis.comparison import Comparison
 from bayes_ucbdqn.studies.names import counted, listed
-from bayes_ucbdqn.studies.scores.results import KINDS, UNKNOWN, RunScores
+from bayes_ucbdqn.studies.scores.results import KINDS, UNKNOWN, RunScores, grouped
 from bayes_ucbdqn.studies.suites import suites
 
 _ATARI5_FITTED_ABOVE = 0.4
@@ -21,12 +21,9 @@ def caveats(comparison: Comparison) -> list[str]:
 
 def kept_apart(runs: Sequence[RunScores]) -> Iterator[str]:
     """Why an agent stands in no table with the first one."""
-    by_agent = defaultdict(list)
-    for run in runs:
-        by_agent[run.agent].append(run)
-    if not by_agent:
+    if not runs:
         return
-    (first, its_runs), *others = by_agent.items()
+    (first, its_runs), *others = grouped(runs, lambda run: run.agent).items()
     tasks = {(run.env, run.protocol, run.kind) for run in its_runs}
     envs = sorted({run.env for run in its_runs})
     for agent, own in others:
@@ -117,9 +114,6 @@ def _of_seeds(comparison: Comparison) -> Iterator[str]:
         yield f"No interval where a game has only one seed: {listed(single, 10, '; ')}."
     if any(1 < count < _ENOUGH_SEEDS for seeds in counts.values() for count in seeds):
         yield f"With fewer than {_ENOUGH_SEEDS} seeds, bootstrap intervals are too narrow."
-    if uneven := [e.name for e in comparison.entries if len(set(e.seed_counts(e.games))) > 1]:
-        agents = listed(uneven, 10, "; ")
-        yield f"Games with more seeds weigh more in the IQM, the gap and the profile: {agents}."
 
 
 def _of_published(comparison: Comparison) -> Iterator[str]:

@@ -1,22 +1,18 @@
 """The agents that share a protocol and a kind of score, and the published results beside them."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from itertools import combinations
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from bayes_ucbdqn.bootstrap import Method
-from bayes_ucbdqn.common.errors import InputError
 from bayes_ucbdqn.envs.games import baselines
 from bayes_ucbdqn.studies.analysis import statistics
 from bayes_ucbdqn.studies.analysis.entry import Entry
 from bayes_ucbdqn.studies.scores.published import Published
-from bayes_ucbdqn.studies.scores.results import KINDS, RunScores, common_frames
+from bayes_ucbdqn.studies.scores.results import KINDS, RunScores, common_frames, grouped
 from bayes_ucbdqn.studies.tables import Estimate
-
-MOST_AGENTS = 40
-MOST_SEEDS = 200
 
 _ATARI = ""  # the games are read at one frame count, and every other env at its own
 _KIND_TITLES = {
@@ -26,10 +22,10 @@ _KIND_TITLES = {
     "unknown": "Scores of unknown kind",
 }
 
-Key = TypeVar("Key")
-
 
 class PublishedRow(NamedTuple):
+    """One row of the table that sets published agents beside those of a comparison."""
+
     agent: str
     credit: str | None  # None for an agent of the comparison
     protocol: str
@@ -73,6 +69,8 @@ class Improvement(NamedTuple):
 
 
 class Comparison:
+    """The runs with one protocol and one kind of score, by agent, and the frames at which they are read."""
+
     def __init__(
         self, runs: Sequence[RunScores], frames: int | None, method: Method, published: Sequence[Published]
     ) -> None:
@@ -80,11 +78,10 @@ class Comparison:
         self.title = f"{_KIND_TITLES[self.kind]}, {self.protocol} protocol"
         self.runs = runs
         self.envs = sorted({run.env for run in runs})
-        by_agent = _grouped(runs, lambda run: run.agent)
-        _require_few(by_agent)
+        by_agent = grouped(runs, lambda run: run.agent)
 
         # Where runs have no frame count in common, each agent is read at its own, and none is compared.
-        groups = _grouped(runs, _group)
+        groups = grouped(runs, _group)
         self._frames = {group: frames or common_frames(own) for group, own in groups.items()}
         self.unaligned_envs = {
             run.env for run in runs if run.frames is not None and self._frames[_group(run)] is None
@@ -115,34 +112,16 @@ class Comparison:
         return results
 
     def _frames_by_env(self, runs: Sequence[RunScores]) -> dict[str, int | None]:
-        frames = {g: self._frames[g] or common_frames(own) for g, own in _grouped(runs, _group).items()}
+        frames = {g: self._frames[g] or common_frames(own) for g, own in grouped(runs, _group).items()}
         return {run.env: frames[_group(run)] for run in runs}
 
 
 def make_comparisons(
     runs: Sequence[RunScores], frames: int | None, method: Method, published: Sequence[Published]
 ) -> list[Comparison]:
-    groups = _grouped(runs, lambda run: (KINDS.index(run.kind), run.protocol))
+    groups = grouped(runs, lambda run: (KINDS.index(run.kind), run.protocol))
     return [Comparison(groups[key], frames, method, published) for key in sorted(groups)]
 
 
 def _group(run: RunScores) -> str:
     return _ATARI if run.env in baselines() else run.env
-
-
-def _grouped(runs: Iterable[RunScores], key: Callable[[RunScores], Key]) -> dict[Key, list[RunScores]]:
-    groups = defaultdict(list)
-    for run in runs:
-        groups[key(run)].append(run)
-    return dict(groups)
-
-
-def _require_few(by_agent: dict[str, list[RunScores]]) -> None:
-    if len(by_agent) > MOST_AGENTS:
-        raise InputError(
-            f"a report compares at most {MOST_AGENTS} agents, not {len(by_agent):,}. Choose some with --agent"
-        )
-    for agent, runs in by_agent.items():
-        for env, own in _grouped(runs, lambda run: run.env).items():
-            if len(own) > MOST_SEEDS:
-                raise InputError(f"{agent} has {len(own):,} seeds on {env}, and the limit is {MOST_SEEDS}")

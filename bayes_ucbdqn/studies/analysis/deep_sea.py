@@ -1,13 +1,12 @@
 """Deep Sea in a report: how many episodes each run took to solve it, and bsuite's score."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from statistics import fmean, median
 from typing import Any
 
 from bayes_ucbdqn.envs.deep_sea.score import MOST_EPISODES, SCORED_SIZES
 from bayes_ucbdqn.studies.names import counted, listed
-from bayes_ucbdqn.studies.scores.results import DeepSeaResult
+from bayes_ucbdqn.studies.scores.results import DeepSeaResult, grouped
 from bayes_ucbdqn.studies.tables import Cell, Table
 
 
@@ -106,7 +105,5 @@ def median_episodes(runs: Sequence[DeepSeaResult]) -> int:
 
 
 def make_scalings(runs: Sequence[DeepSeaResult]) -> list[Scaling]:
-    versions = defaultdict(list)
-    for run in runs:
-        versions[run.version].append(run)
+    versions = grouped(runs, lambda run: run.version)
     return [Scaling(versions[version]) for version in sorted(versions)]

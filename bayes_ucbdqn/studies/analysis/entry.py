@@ -1,7 +1,6 @@
 """One agent's runs within a comparison: its samples, aggregates and curves."""
 
 import zlib
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -11,7 +10,7 @@ from bayes_ucbdqn.bootstrap import Method
 from bayes_ucbdqn.envs.games import baselines, normalize
 from bayes_ucbdqn.studies.analysis import statistics
 from bayes_ucbdqn.studies.analysis.statistics import Sample
-from bayes_ucbdqn.studies.scores.results import RunScores, common_span
+from bayes_ucbdqn.studies.scores.results import RunScores, common_span, grouped
 from bayes_ucbdqn.studies.suites import atari5_weights
 from bayes_ucbdqn.studies.tables import Estimate
 
@@ -31,10 +30,8 @@ class Entry:
     ) -> None:
         """`frames` says where the runs on each env are read; None for the last score of each."""
         self.name = name
-        self.runs: dict[str, list[RunScores]] = defaultdict(list)
-        for run in sorted(runs, key=lambda run: (run.env, len(run.seed), run.seed)):
-            self.runs[run.env].append(run)
-        self.runs = dict(self.runs)
+        in_order = sorted(runs, key=lambda run: (run.env, len(run.seed), run.seed))
+        self.runs = grouped(in_order, lambda run: run.env)
         self.frames = {
             env: frames[env] if all(run.frames is not None for run in own) else None
             for env, own in self.runs.items()

@@ -41,7 +41,7 @@ class Sample:
 
     @property
     def over(self) -> Over:
-        """A game with one seed adds no variance over seeds, so such an interval would be too narrow."""
+        """What an interval is over. Not seeds if a game has only one, since that would add no variance."""
         seeds = {len(scores) for scores in self.scores.values()}
         if 1 not in seeds:
             return "seeds"
@@ -64,13 +64,16 @@ class Sample:
 
     @cached_property
     def pooled(self) -> tuple[np.ndarray, np.ndarray]:
-        """All runs' scores in rising order, (runs,), and their weights, (1 + draws, runs)."""
+        """All runs' scores in rising order, (runs,), and their weights, (1 + draws, runs).
+
+        Every game weighs the same, however many seeds it has.
+        """
         scores = np.concatenate(list(self.scores.values()))
-        order = scores.argsort()
-        weights = (
-            self.game_weights if self.over == "games" else np.hstack([self.weights[g] for g in self.scores])
-        )
-        return scores[order], weights[:, order]
+        order, mean_seeds = scores.argsort(), len(scores) / len(self.scores)
+        if self.over == "games":
+            return scores[order], self.game_weights[:, order]
+        weights = [self.weights[game] * (mean_seeds / len(runs)) for game, runs in self.scores.items()]
+        return scores[order], np.hstack(weights)[:, order]
 
 
 def median(sample: Sample) -> np.ndarray:

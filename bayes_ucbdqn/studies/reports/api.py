@@ -6,7 +6,6 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from bayes_ucbdqn.common.settings import parse_count
 from bayes_ucbdqn.studies.reports.contents import make_report
 from bayes_ucbdqn.studies.reports.output import write_report
 
@@ -29,10 +28,10 @@ def report(
     result = make_report(
         [Path(path) for path in _listed(paths)],
         agents=_listed(agents),
-        frames=None if frames is None else parse_count(frames),
+        frames=frames,
         method=bootstrap,
         score=score,
-        published=[parse_count(count) for count in _listed(published)],
+        published=_listed(published),
     )
     write_report(result, None if out is None else Path(out))
     return json.loads(json.dumps(result.to_dict()))  # so that keys are text here too

@@ -8,7 +8,7 @@ from typing import Any
 
 from bayes_ucbdqn.bootstrap import METHODS, Method
 from bayes_ucbdqn.common.errors import InputError, unknown_name
-from bayes_ucbdqn.common.outputs import without_a_font
+from bayes_ucbdqn.common.settings import parse_count
 from bayes_ucbdqn.studies.analysis import statistics
 from bayes_ucbdqn.studies.analysis.caveats import caveats, kept_apart
 from bayes_ucbdqn.studies.analysis.comparison import Comparison, PublishedRow, make_comparisons
@@ -16,15 +16,16 @@ from bayes_ucbdqn.studies.analysis.deep_sea import Scaling, make_scalings
 from bayes_ucbdqn.studies.analysis.entry import Entry
 from bayes_ucbdqn.studies.manifest import Found, NoRuns, find_runs
 from bayes_ucbdqn.studies.names import counted, listed
-from bayes_ucbdqn.studies.scores.files import ScoreFiles
+from bayes_ucbdqn.studies.scores.files import read_score_files
 from bayes_ucbdqn.studies.scores.published import published_at
-from bayes_ucbdqn.studies.scores.results import DeepSeaResult, RunScores
+from bayes_ucbdqn.studies.scores.results import DeepSeaResult, Result, RunScores, grouped
 from bayes_ucbdqn.studies.scores.run_folders import read_run_folders
 
 BASELINES = "DeepMind's human and random scores as in dqn_zoo (no-op starts, 108,000-frame cap)"
 
-_MOST_COMPARISONS = 40
-_MOST_ENVS = 200
+# Beyond these, a file's columns are most likely mixed up, and the tables and figures would take hours.
+_MOST = {"agent": 40, "protocol": 40, "env": 200}
+_MOST_SEEDS = 200
 
 
 @dataclass(frozen=True)
@@ -37,15 +38,9 @@ class Report:
     notes: list[str]  # on the inputs; each comparison has its own caveats
 
     @property
-    def results(self) -> list[RunScores | DeepSeaResult]:
+    def results(self) -> list[Result]:
         deep_sea = [run for scaling in self.scalings for run in scaling.runs]
         return [*(run for comparison in self.comparisons for run in comparison.runs), *deep_sea]
-
-    @property
-    def labels(self) -> str:
-        """All the text of users that figures show."""
-        envs = (env for comparison in self.comparisons for env in comparison.envs)
-        return "".join({*envs, *(run.agent + run.protocol for run in self.results)})
 
     @property
     def legend(self) -> str:
@@ -87,36 +82,42 @@ def make_report(
     paths: Sequence[Path],
     *,
     agents: Sequence[str] = (),
-    frames: int | None = None,
+    frames: int | str | None = None,
     method: str = "efron",
     score: str | None = None,
-    published: Sequence[int] = (),
+    published: Sequence[int | str] = (),
 ) -> Report:
     if method not in METHODS:
         raise unknown_name("bootstrap", method, METHODS)
     if not paths:
         raise InputError("a report needs at least one path")
-    references = [each for count in dict.fromkeys(published) for each in published_at(count)]
-    folders, files = find_inputs(paths)
-    found, notes = gather(folders, files, agents, score)
+    frames = None if frames is None else parse_count(frames)
+    references = [
+        each for count in dict.fromkeys(map(parse_count, published)) for each in published_at(count)
+    ]
+    folders, files = _find_inputs(paths)
+    found, notes = _gather(folders, files, agents, score)
     runs = [run for run in found if isinstance(run, RunScores)]
     scalings = make_scalings([run for run in found if isinstance(run, DeepSeaResult)])
     if frames is not None and scalings:
         notes.append("Deep Sea is judged by episodes, so --frames does not apply to it.")
     if frames is not None and runs:
         runs = _reaching(runs, frames, notes)
-    if (count := len({(run.kind, run.protocol) for run in runs})) > _MOST_COMPARISONS:
-        raise InputError(f"a report holds {_MOST_COMPARISONS} pairs of protocol and kind, not {count:,}")
-    if (count := len({run.env for run in runs})) > _MOST_ENVS:
-        raise InputError(f"a report holds at most {_MOST_ENVS} envs, not {count:,}")
+    _require_few(runs)
     notes += kept_apart(runs)
     comparisons = make_comparisons(runs, frames, METHODS[method], references)
     if references and not any(comparison.published_rows for comparison in comparisons):
         notes.append("No published result is shown, since none is on an Atari game that all agents played.")
-    report = Report(paths, files, METHODS[method], comparisons, scalings, notes)
-    if undrawn := without_a_font(report.labels):
-        notes.append(f"No installed font has {undrawn[:20]}, so the figures show boxes in their place.")
-    return report
+    return Report(paths, files, METHODS[method], comparisons, scalings, notes)
+
+
+def _require_few(runs: Sequence[RunScores]) -> None:
+    for name, most in _MOST.items():
+        if (count := len({getattr(run, name) for run in runs})) > most:
+            raise InputError(f"a report holds at most {most} {name}s, not {count:,}. Leave some runs out")
+    for seeds in grouped(runs, lambda run: (run.agent, run.env, run.protocol, run.kind)).values():
+        if len(seeds) > _MOST_SEEDS:
+            raise InputError(f"{seeds[0].agent} has over {_MOST_SEEDS} seeds on {seeds[0].env}")
 
 
 def _reaching(runs: Sequence[RunScores], frames: int, notes: list[str]) -> list[RunScores]:
@@ -173,31 +174,29 @@ def _aggregates(entry: Entry, games: Sequence[str]) -> dict[str, Any]:
     return {name: value.to_dict() for name, value in entry.aggregates(games).items()}
 
 
-def gather(
+def _gather(
     folders: Sequence[Found], files: Sequence[Path], agents: Sequence[str], score: str | None
-) -> tuple[list[RunScores | DeepSeaResult], list[str]]:
+) -> tuple[list[Result], list[str]]:
     """The results of `agents` in their order, or of all, and notes on the inputs."""
-    reader = ScoreFiles(agents, score)
-    from_files = [run for path in files for run in reader.read(path)]
-    if score and score.lower() not in reader.columns_seen:
-        raise unknown_name("column", score, sorted(reader.columns_seen))
-    found = [*read_run_folders(folders, reader.notes), *from_files]
-    notes = list(dict.fromkeys(reader.notes))
-    known = {run.agent for run in found} | reader.agents_seen
+    notes: list[str] = []
+    from_files, in_files = read_score_files(files, notes, agents, score)
+    found = [*read_run_folders(folders, notes), *from_files]
+    notes = list(dict.fromkeys(notes))
+    known = {run.agent for run in found} | in_files
     if not known:
         raise InputError(f"there are no scores yet. {' '.join(notes)}")
     if absent := [name for name in agents if name not in known]:
         raise unknown_name("agent", absent[0], sorted(known))
     if agents:
         found = sorted((run for run in found if run.agent in agents), key=lambda run: agents.index(run.agent))
-    seen: dict[tuple, RunScores | DeepSeaResult] = {}
+    seen: dict[tuple, Result] = {}
     for run in found:
         if (first := seen.setdefault(run.identity, run)) is not run:
             raise InputError(f"{run} comes twice, in {first.origin} and in {run.origin}. Leave one out")
     return found, notes
 
 
-def find_inputs(paths: Sequence[Path]) -> tuple[list[Found], list[Path]]:
+def _find_inputs(paths: Sequence[Path]) -> tuple[list[Found], list[Path]]:
     """Runs and score files, each once. A folder without runs stands for the score files in it."""
     folders: dict[Path, Found] = {}
     files: list[Path] = []
@@ -208,7 +207,8 @@ def find_inputs(paths: Sequence[Path]) -> tuple[list[Found], list[Path]]:
         try:
             folders |= {run.path.resolve(): run for run in find_runs(path)}
         except NoRuns:
-            if not (own := sorted(path.glob("[!.]*.csv")) or sorted(path.glob("[!.]*.json"))):
+            tables = {*path.glob("[!.]*.csv"), *path.rglob("*monitor.csv")}
+            if not (own := sorted(tables or path.glob("[!.]*.json"))):
                 raise
             files += own
     return list(folders.values()), list({path.resolve(): path for path in files}.values())

@@ -12,6 +12,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 from matplotlib.transforms import Bbox
 
+from bayes_ucbdqn.common.outputs import LITERAL_LABELS
 from bayes_ucbdqn.envs.deep_sea.score import MOST_EPISODES
 from bayes_ucbdqn.envs.games import baselines
 from bayes_ucbdqn.studies.analysis.comparison import Comparison
@@ -20,6 +21,7 @@ from bayes_ucbdqn.studies.analysis.entry import Curve
 from bayes_ucbdqn.studies.reports.score_tables import AGGREGATE_NAMES
 
 STYLE: dict[Any, Any] = {
+    **LITERAL_LABELS,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "xtick.labelsize": 9,

@@ -12,11 +12,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 import jinja2
+from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 from bayes_ucbdqn.common.errors import InputError, RunError
 from bayes_ucbdqn.common.folder_names import path_component, unique_name
-from bayes_ucbdqn.common.outputs import drawing, replacing
+from bayes_ucbdqn.common.outputs import replacing
 from bayes_ucbdqn.studies.analysis.caveats import caveats
 from bayes_ucbdqn.studies.reports.contents import Report
 from bayes_ucbdqn.studies.reports.figures import DESCRIPTIONS, STYLE, Figures, extent
@@ -113,7 +114,7 @@ def _contents(report: Report) -> dict[str, bytes]:
     shown = []
     for section in sections(report):
         folder = unique_name(section.folder)
-        with drawing(report.labels, STYLE):
+        with rc_context(STYLE):
             images = _images(figures, section)
         for name, table in section.tables.items():
             titled = replace(table, title=f"{section.title}. {table.title}. {section.legend}")

@@ -1,9 +1,10 @@
 """Score files: checks their rows and gathers them into runs, and writes runs as such rows."""
 
+import os
 import re
 import unicodedata
-from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from difflib import get_close_matches
 from functools import cache
 from pathlib import Path
@@ -17,11 +18,11 @@ from bayes_ucbdqn.envs.deep_sea import find_sea
 from bayes_ucbdqn.envs.games import baselines, find_game
 from bayes_ucbdqn.studies.names import require_label
 from bayes_ucbdqn.studies.scores.other_tools import read_dopamine, read_monitor
-from bayes_ucbdqn.studies.scores.results import KINDS, UNKNOWN, DeepSeaResult, RunScores
+from bayes_ucbdqn.studies.scores.results import KINDS, UNKNOWN, DeepSeaResult, Result, RunScores, grouped
 from bayes_ucbdqn.studies.scores.sheets import NumberColumn, Row, Sheet, read_sheet
 from bayes_ucbdqn.studies.tables import Cell, Table
 
-_LARGEST_FILE_BYTES = 100_000_000
+_MONITORS_OWN_NAME = re.compile(r"(\d+\.)?monitor")
 _DEVIATION = re.compile(r"(?<=\d) ?(?:(?:±|\+/?-|\$?\\pm\$?) ?\d[\d.,]*|\(±? ?\d[\d.,]*\))$")
 _SOLVED = {"1": True, "true": True, "0": False, "false": False, "": None}
 
@@ -29,41 +30,57 @@ Key = tuple[str, str, str, str, str]  # agent, env, seed, protocol, kind
 Points = dict[int | None, tuple[float, int]]  # score and row, by frames
 
 
-class ScoreFiles:
-    """Reads the rows of `agents`, or of all. `score` names the column of scores, where a file has it."""
-
-    def __init__(self, agents: Collection[str] = (), score: str | None = None) -> None:
-        self._agents, self._score = agents, score
-        self.notes: list[str] = []
-        self.agents_seen: set[str] = set()
-        self.columns_seen: set[str] = set()
-
-    def read(self, path: Path) -> list[RunScores | DeepSeaResult]:
-        sheet = self._sheet(path)
-        self.columns_seen.update(sheet.columns)
-        if any("score" in row and _DEVIATION.search(row["score"]) for _, row in sheet.rows):
-            self.notes.append(f"{path.name} gives means with deviations, and the deviations were left out.")
+def read_score_files(
+    paths: Sequence[Path], notes: list[str], agents: Collection[str] = (), score: str | None = None
+) -> tuple[list[Result], set[str]]:
+    """The results of `agents`, or of all, and every agent's name. `score` names the column of scores."""
+    sheets = {path: _read(path, score, notes) for path in paths}
+    columns = {name for sheet in sheets.values() for name in sheet.columns}
+    if score and score.lower() not in columns:
+        raise unknown_name("column", score, sorted(columns))
+    default_agents = dict(_default_agents(sheets))
+    results: list[Result] = []
+    for path, sheet in sheets.items():
+        if any(_DEVIATION.search(row.get("score", "")) for _, row in sheet.rows):
+            notes.append(f"{path.name} gives means with deviations, and the deviations were left out.")
         spellings: dict[str, str] = {}  # DQN and dqn are one agent
         for _, row in sheet.rows:
-            agent = from_text_cell(row.get("agent", path.stem))
+            agent = from_text_cell(row.get("agent", default_agents[path]))
             row["agent"] = spellings.setdefault(unicodedata.normalize("NFKC", agent).casefold(), agent)
             row["score"] = _DEVIATION.sub("", row.get("score", ""))
-        self.agents_seen.update(spellings.values())
-        return _gathered(path, sheet, self._agents)
-
-    def _sheet(self, path: Path) -> Sheet:
-        if path.is_file() and path.stat().st_size > _LARGEST_FILE_BYTES:
-            raise InputError(f"{path} is larger than the {_LARGEST_FILE_BYTES // 10**6} MB of a score file")
-        text = read_text(path)
-        if path.suffix.lower() == ".json":
-            return read_dopamine(path, text, self.notes)
-        if text.startswith("#{"):
-            return read_monitor(path, text, self.notes)
-        return read_sheet(path, text, self._score, self.notes)
+        results += _gathered(path, sheet, agents)
+    return results, {row["agent"] for sheet in sheets.values() for _, row in sheet.rows}
 
 
-def score_table(results: Iterable[RunScores | DeepSeaResult]) -> Table:
-    """Every measurement, in the form that `ScoreFiles` reads."""
+def _read(path: Path, score: str | None, notes: list[str]) -> Sheet:
+    text = read_text(path)
+    if path.suffix.lower() == ".json":
+        return read_dopamine(path, text, notes)
+    if text.startswith("#{"):
+        return read_monitor(path, text, notes)
+    return read_sheet(path, text, score, notes)
+
+
+def _default_agents(sheets: Mapping[Path, Sheet]) -> Iterator[tuple[Path, str]]:
+    """The agent of rows that name none: the file's name, with its folder if that name is not enough.
+
+    Files of one name are one agent, unless Stable-Baselines3 chose the name or they repeat a run.
+    """
+    for stem, paths in grouped(sheets, lambda path: path.stem).items():
+        runs = Counter(run for path in paths for run in {_run_of(row) for _, row in sheets[path].rows})
+        ambiguous = _MONITORS_OWN_NAME.fullmatch(stem) or any(count > 1 for count in runs.values())
+        folders = [path.parent.resolve() for path in paths]
+        root = os.path.commonpath(folders)
+        for path, folder in zip(paths, folders, strict=True):
+            yield path, str(folder.relative_to(root) / stem).removesuffix("/monitor") if ambiguous else stem
+
+
+def _run_of(row: Row) -> tuple[str | None, ...]:
+    return tuple(map(row.get, ("game", "seed", "protocol", "kind")))
+
+
+def score_table(results: Iterable[Result]) -> Table:
+    """Every measurement, in the form that `read_score_files` reads."""
     columns = ["agent", "game", "seed", "frames", "score", "protocol", "kind"]
     rows: list[list[Cell]] = []
     deep_sea: list[list[Cell]] = []
@@ -80,9 +97,9 @@ def score_table(results: Iterable[RunScores | DeepSeaResult]) -> Table:
     return Table([*columns, "episodes", "solved"], [*([*row, None, None] for row in rows), *deep_sea])
 
 
-def _gathered(path: Path, sheet: Sheet, agents: Collection[str]) -> list[RunScores | DeepSeaResult]:
+def _gathered(path: Path, sheet: Sheet, agents: Collection[str]) -> list[Result]:
     scores, counts = (
-        NumberColumn((row.get(name, "") for _, row in sheet.rows), comma_separated=sheet.comma_separated)
+        NumberColumn((row.get(name, "") for _, row in sheet.rows), point_by_default=sheet.point_by_default)
         for name in ("score", "frames")
     )
     runs: dict[Key, Points] = defaultdict(dict)
@@ -161,7 +178,7 @@ def _deep_sea_result(row: Row, key: Key, origin: str) -> DeepSeaResult:
     """A row without a score, which says how many episodes a run played on a Deep Sea, and if it solved it."""
     agent, env, seed, protocol, _ = key
     sea, cell = find_sea(env, {}), row.get("episodes", "")
-    played = _count(cell, "episodes", NumberColumn([cell], comma_separated=False))
+    played = _count(cell, "episodes", NumberColumn([cell], point_by_default=False))
     if not sea or played is None:
         raise InputError("the score is empty")
     if row["solved"].lower() not in _SOLVED:

@@ -1,9 +1,10 @@
 """What a report is made from: each run's scores, and the frame counts at which runs can be compared."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,9 @@ KINDS = ("evaluation", UNKNOWN, "training", "best")  # in the order in which a r
 
 _TRAINING_WINDOWS = 20
 _LONGEST_WINDOW_FRAMES = 1_000_000  # as in Dopamine's curves
+
+Item = TypeVar("Item")
+Key = TypeVar("Key")
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +57,7 @@ class RunScores:
 
 
 class DeepSeaResult(NamedTuple):
-    """One run on a Deep Sea."""
+    """Whether one run solved a Deep Sea, and after how many episodes."""
 
     agent: str
     sea: Sea
@@ -79,6 +83,17 @@ class DeepSeaResult(NamedTuple):
     @property
     def solved_at(self) -> int | None:
         return self.played if self.solved else None
+
+
+Result = RunScores | DeepSeaResult
+
+
+def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
+    """The items by their key, in the order in which they come."""
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return dict(groups)
 
 
 def training_curve(

@@ -20,7 +20,7 @@ from bayes_ucbdqn.runs.store.folder import FREE_SETTINGS, RunFolder
 from bayes_ucbdqn.runs.store.reading import read_log
 from bayes_ucbdqn.studies.manifest import Found
 from bayes_ucbdqn.studies.names import counted, listed, setting_text
-from bayes_ucbdqn.studies.scores.results import DeepSeaResult, RunScores, training_curve
+from bayes_ucbdqn.studies.scores.results import DeepSeaResult, Result, RunScores, training_curve
 from bayes_ucbdqn.studies.status import status_of
 
 Settings = dict[str, Any]
@@ -38,7 +38,7 @@ class _Run:
     saved_frames: int
 
 
-def read_run_folders(found: Sequence[Found], notes: list[str]) -> list[RunScores | DeepSeaResult]:
+def read_run_folders(found: Sequence[Found], notes: list[str]) -> list[Result]:
     runs, unscored, troubled = [], [], []
     for each in found:
         status, folder = status_of(each, check=False), RunFolder(each.path)
@@ -77,7 +77,7 @@ def read_run_folders(found: Sequence[Found], notes: list[str]) -> list[RunScores
     return scores
 
 
-def _scores(run: _Run, label: str) -> list[RunScores | DeepSeaResult]:
+def _scores(run: _Run, label: str) -> list[Result]:
     config = run.config
     sea = None if config.get("data") else find_sea(config["env"], {})  # an offline run plays no episodes
     deep_sea = [_deep_sea_result(run, sea, label)] if sea else []
@@ -110,7 +110,7 @@ def _deep_sea_result(run: _Run, sea: Sea, label: str) -> DeepSeaResult:
 
 
 def _evaluations(run: _Run, step: int) -> tuple[np.ndarray, np.ndarray]:
-    """An evaluation takes place up to one step of all envs after it is due. It counts where it was due."""
+    """Frames and scores. An evaluation is up to one step of all envs late, and counts where it was due."""
     frames, scores = _columns(run.folder, run.folder.evaluations, "mean_return")
     end, period = run.config["frames"], run.config["eval_period_frames"] or 1
     due = np.where((frames >= end) & (frames < end + step), end, frames - frames % period)
@@ -137,7 +137,7 @@ def _columns(folder: RunFolder, path: Path, name: str) -> tuple[np.ndarray, np.n
 
 
 def with_one_spelling(config: Settings) -> Settings:
-    """A Deep Sea may be named by its size, or by an id and arguments. This is the first."""
+    """The settings with a Deep Sea named by its size, even if they name it by an id and arguments."""
     if not (sea := find_sea(config["env"], config["env_kwargs"])):
         return dict(config)
     others = {key: value for key, value in config["env_kwargs"].items() if key not in Sea._fields}
@@ -145,7 +145,7 @@ def with_one_spelling(config: Settings) -> Settings:
 
 
 def protocol_of(config: Settings) -> str:
-    """The two usual Atari protocols have names. Whatever departs from them is spelt out."""
+    """The protocol's name: `sticky`, `no-sticky` or `default`, and any setting that departs from it."""
     if find_game(config["env"]):
         name = "sticky" if config["sticky_actions"] else "no-sticky"
         usual = {
@@ -163,12 +163,12 @@ def protocol_of(config: Settings) -> str:
 
 
 def family_of(env: str) -> str:
-    """Scores are aggregated within a family, so an agent has to be the same throughout one."""
+    """The group of envs over which scores are aggregated. An agent has the same settings throughout one."""
     return "Atari" if find_game(env) else "Deep Sea" if find_sea(env, {}) else env
 
 
 def distinct_labels(labels: Sequence[str], configs: Sequence[Settings]) -> list[str]:
-    """Runs with one label and different settings are not seeds of one agent, so the label says which."""
+    """The labels, with the settings that differ added where runs of one label are not seeds of one agent."""
     labels = list(labels)
     tasks = [(protocol_of(config), family_of(config["env"])) for config in configs]
     settings = sorted({key for config in configs for key in config} - INCIDENTAL_SETTINGS)

@@ -9,11 +9,15 @@ from itertools import islice, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
+from markdown_it import MarkdownIt
+from markdown_it.tree import SyntaxTreeNode
+
 from bayes_ucbdqn.common.errors import InputError
 from bayes_ucbdqn.studies.names import listed
 
 _HEADER_WITHIN_ROWS = 50
 _DELIMITERS = ",;\t|"
+_MARKDOWN_RULE = re.compile(r"^(?=.*\|)(?=.*-)[-|: \t\r]+$", re.MULTILINE)  # as in |---|--:|
 _LABELS = ("game", "agent", "seed", "frames", "protocol", "kind", "settings")
 _COLUMNS = {name: name for name in (*_LABELS, "score")} | {"return": "score", "run": "seed"}
 _STAND_INS = {  # read if the column itself is absent
@@ -29,7 +33,7 @@ _NOT_PLAYED = ("", "-", "–", "—", "n/a")
 # A column with such a name is a measurement, not an agent.
 _MEASURE = re.compile(
     r"/|(?<![a-z-])(score|return|reward|point|mean|median|avg|average|std|sd|min|max|best|final|loss|length"
-    r"|episode|step|timestep|time|runtime|year|name|id)s?(?![a-z])"
+    r"|episode|step|timestep|time|runtime|year|name|id|normali[sz]ed)s?(?![a-z])"
 )
 
 Row = dict[str, str]  # by the meaning of each column
@@ -46,12 +50,14 @@ _PATTERNS = {
 
 class Sheet(NamedTuple):
     rows: list[tuple[int, Row]]  # each with its number in a spreadsheet
-    comma_separated: bool = True
+    point_by_default: bool = True  # false where the delimiter hints at a decimal comma
     columns: tuple[str, ...] = ()  # in lower case
 
 
 def read_sheet(path: Path, text: str, score: str | None, notes: list[str]) -> Sheet:
-    """`score` names the column of scores, if the file has such a column."""
+    """The table's rows, with one score each. `score` names the column of scores, if the file has it."""
+    if _MARKDOWN_RULE.search(text):
+        text = _markdown_as_csv(path, text, score) or text
     delimiter, header_row, header = _header(path, text, score)
     names = _names(header)
     where = f"{path}, row {header_row}"
@@ -81,13 +87,34 @@ def read_sheet(path: Path, text: str, score: str | None, notes: list[str]) -> Sh
     return Sheet(rows, delimiter == ",", tuple(names))
 
 
+def _markdown_as_csv(path: Path, text: str, score: str | None) -> str | None:
+    """The table of scores in a Markdown page, without its markup. Its rows keep their line numbers."""
+    found = {}
+    for table in SyntaxTreeNode(MarkdownIt().enable("table").parse(text)).walk():
+        if table.type == "table" and table.map:
+            header, *rows = (list(map(_plain, row.children)) for row in table.walk() if row.type == "tr")
+            header[0] = header[0] or "game" * _has_bare_index(header, rows[0] if rows else [])
+            if "game" in _meanings(_names(header), score).values():
+                lines = io.StringIO()
+                csv.writer(lines).writerows([header, [], *rows])
+                found[table.map[0] + 1] = "\n" * table.map[0] + lines.getvalue()
+    if len(found) > 1:
+        raise InputError(f"{path} has several tables of scores, at rows {list(found)}. Keep one")
+    return next(iter(found.values()), None)
+
+
+def _plain(cell: SyntaxTreeNode) -> str:
+    return "".join(node.content for node in cell.walk() if node.type in ("text", "code_inline"))
+
+
 def _header(path: Path, text: str, score: str | None) -> tuple[str, int, list[str]]:
     """The delimiter, and the header with its row. A header with a score is preferred to one without."""
     for needed in ({"game", "score"}, {"game"}):
         for delimiter in _DELIMITERS:
             with suppress(csv.Error):
-                rows = list(islice(_reader(text, delimiter), _HEADER_WITHIN_ROWS))
-                for number, (cells, below) in enumerate(pairwise([*rows, []]), 1):
+                filled = (row for row in enumerate(_reader(text, delimiter), 1) if any(row[1]))
+                rows = list(islice(filled, _HEADER_WITHIN_ROWS))
+                for (number, cells), (_, below) in pairwise([*rows, (0, [])]):
                     if needed == {"game"} and cells[:1] == [""] and _has_bare_index(cells, below):
                         cells = ["game", *cells[1:]]
                     if sum(map(bool, cells)) > 1 and needed <= set(_meanings(_names(cells), score).values()):
@@ -170,20 +197,23 @@ def _is_number(cell: str) -> bool:
 
 
 class NumberColumn:
-    """`1,234` has two readings. It takes the one that another cell, such as `0,5`, shows for its mark."""
+    """Numbers in which `.` and `,` may each mark decimals or group thousands.
 
-    def __init__(self, cells: Iterable[str], *, comma_separated: bool) -> None:
+    `1,234` has two readings. It takes the one that another cell, such as `0,5`, shows for its mark.
+    """
+
+    def __init__(self, cells: Iterable[str], *, point_by_default: bool) -> None:
         self._readings = {cell: _readings(cell) for cell in set(cells)}
         self._decimal_marks: dict[str, set[str]] = {".": set(), ",": set()}  # of clear cells with that mark
         for cell, readings in self._readings.items():
             if len(readings) == 1:
                 for mark in _OTHER.keys() & cell:
                     self._decimal_marks[mark] |= readings.keys()
-        if comma_separated and not self._decimal_marks["."] and "," not in self._decimal_marks[","]:
+        if point_by_default and not self._decimal_marks["."] and "," not in self._decimal_marks[","]:
             self._decimal_marks["."] = {"."}  # ordinary CSV
 
     def read(self, cell: str, *, whole: bool = False) -> float:
-        """Nobody gives a `whole` number three decimals, so there `200,000` groups thousands."""
+        """The cell's value. Nobody gives a `whole` number three decimals, so there `200,000` is 200000."""
         readings = self._readings[cell]
         if not readings:
             raise InputError(f"{cell[:40]!r} is not a number")

@@ -36,15 +36,18 @@ class Job(BaseModel, frozen=True):
     def can_use_cuda(self) -> bool:
         return self.settings["device"] in ("auto", "cuda")
 
-    def on_shared_gpu(self, runs_per_gpu: int) -> "Job":
-        """Runs that start together would each take the same free GPU memory for their replay."""
-        if runs_per_gpu == 1 or self.settings["replay_device"] != "auto":
+    def on_gpu(self, runs_per_gpu: int = 1) -> "Job":
+        """The job for a GPU that an engine gives it. It fails if torch sees none, and never uses the CPU."""
+        if not self.can_use_cuda:
             return self
-        return self.model_copy(update={"settings": self.settings | {"replay_device": "cpu"}})
+        settings = self.settings | {"device": "cuda"}
+        if runs_per_gpu > 1 and settings["replay_device"] == "auto":
+            settings["replay_device"] = "cpu"  # runs that start together would each take the same free memory
+        return self.model_copy(update={"settings": settings})
 
 
 def make_task(env: str, data: str) -> "Task":
-    """It imports torch, which a process that only supervises can do without."""
+    """What a run trains on. Its imports are late, so that a process that only supervises needs no torch."""
     from bayes_ucbdqn.envs.source import find_env
     from bayes_ucbdqn.offline.task import OfflineTask
     from bayes_ucbdqn.runs.task import OnlineTask

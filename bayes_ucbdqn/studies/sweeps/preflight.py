@@ -13,7 +13,7 @@ from bayes_ucbdqn.runs.config.plan import Plan
 from bayes_ucbdqn.runs.config.schema import Config
 from bayes_ucbdqn.runs.launch import find_manifest, plan_for
 from bayes_ucbdqn.runs.resources import Needs
-from bayes_ucbdqn.runs.store.folder import RunFolder
+from bayes_ucbdqn.runs.store.folder import Manifest, RunFolder
 from bayes_ucbdqn.runs.task import Task
 from bayes_ucbdqn.studies.manifest import Member, read_study_manifest
 from bayes_ucbdqn.studies.sweeps.job import Job, make_task
@@ -39,7 +39,7 @@ def make_jobs(study: Study, out: Path, check_stop: Callable[[], None]) -> list[J
         raise InputError(f"{out} is the folder of one run. Choose another for the study")
     # Settings first: a mistake in them is found at once, while loading 57 games takes seconds.
     earlier = {member.folder: member.chosen for member in read_study_manifest(out)}
-    task_of = lru_cache(maxsize=1)(make_task)  # a task may hold a whole log, so one at a time
+    task_of = lru_cache(maxsize=1)(make_task)  # a task may hold a whole dataset, so one at a time
     by_task = sorted(study.runs, key=lambda run: (run[0].data, run[0].env))
     planned = [
         _plan(task_of, member, given, out, earlier.get(member.folder, ())) for member, given in by_task
@@ -48,19 +48,21 @@ def make_jobs(study: Study, out: Path, check_stop: Callable[[], None]) -> list[J
     sizer, jobs = _Sizer(), {}
     for member, given, today, plan, stored in planned:
         check_stop()
-        if not stored and (kept := _as_the_study_began(member, given, today, started)):
-            with _naming(member):
-                plan = task_of(member.env, member.data).plan(given | kept, None)
         with _naming(member):
-            needs, spec = sizer.measure(task_of(member.env, member.data), given, plan, stored)
+            task = task_of(member.env, member.data)
+            if not stored and (kept := _as_the_study_began(member, given, today, started)):
+                plan = task.plan(given | kept, None)
+            needs, spec = sizer.measure(task, given, plan, stored)
         config = plan.config
+        settings = config.to_dict()
+        settings["threads"] = config.threads or 1  # they change rounding, so the machine never decides
+        settings["stop_when_solved"] &= bool(task.stop_rule(plan))  # a preset may set it for any env
         weights, replay = _disk_bytes(config, needs, spec)
         jobs[member.folder] = Job(
             member=member.model_copy(update={"frames": config.frames, "chosen": tuple(given)}),
             study_folder=out.resolve(),
             working_folder=Path.cwd(),
-            # Threads change rounding, so a study never takes their number from the machine.
-            settings=config.to_dict() | {"threads": config.threads or 1},
+            settings=settings,
             memory_bytes=needs.total_bytes,
             disk_bytes=weights + replay,
             lasting_disk_bytes=weights + replay * config.keep_replay,
@@ -96,19 +98,31 @@ def _plan(
         return _Planned(member, given, resolved, plan, None)
     # The stored settings are the base, so that a changed preset strands no run. What the file
     # chooses, or once chose, is compared, so that a deleted setting is noticed too.
-    compared = {*given, *chosen_before, "replay_device"}  # the engine may have set the last
+    compared = {*given, *chosen_before, "device", "replay_device"}  # an engine may have set the last two
+    asked = {key: resolved[key] for key in compared}
     try:
-        plan = plan_for(task, {key: resolved[key] for key in compared}, manifest)
+        _require_same_evaluation(manifest, asked)
+        plan = plan_for(task, asked, manifest)
     except InputError as error:
         advice = "The study file no longer fits this run. Undo the edit, or give the agent a new label"
         raise InputError(f"{out / member.folder}: {error}\n{advice}") from error
     return _Planned(member, given, resolved, plan, EnvSpec(**manifest.interface))
 
 
+def _require_same_evaluation(manifest: Manifest, asked: dict[str, Any]) -> None:
+    """Refuses another evaluation policy for a run that has started, since its earlier scores would stay."""
+    for key in ("eval_epsilon", "eval_policy"):
+        if asked.get(key, used := manifest.config[key]) != used:
+            raise InputError(f"the run was evaluated with {key} = {used!r}, not {asked[key]!r}")
+
+
 def _as_the_study_began(
     member: Member, given: dict[str, Any], today: dict[str, Any], started: list[_Planned]
 ) -> dict[str, Any]:
-    """Where a preset or a default has changed since other runs started, a new run takes their values."""
+    """The settings that a new run takes from those that have started, where today it would get others.
+
+    That is so after a preset or a default has changed, and for the schedules after `frames` was raised.
+    """
     alike = [each for each in started if each.today["preset"] == today["preset"]]
     if not alike:
         return {}
@@ -144,5 +158,5 @@ def _disk_bytes(config: Config, needs: Needs, spec: EnvSpec) -> tuple[int, int]:
     evaluations = 1 + (config.frames // config.eval_period_frames if config.eval_period_frames else 0)
     copies = _WEIGHT_COPIES_ON_DISK + evaluations * config.keep_models
     filled = min(1, config.frames / spec.frames_per_step / config.replay_steps)
-    replay = 0 if config.data else round(filled * needs.replay.nbytes)  # a log is read again, not saved
+    replay = 0 if config.data else round(filled * needs.replay.nbytes)  # a dataset is not saved
     return copies * needs.weight_bytes, replay

@@ -31,6 +31,11 @@ class EngineSettings(BaseModel, frozen=True, strict=True):
     runs_per_gpu: int = Field(default=3, ge=1, le=64)
     slurm: dict[str, Any] = {}
 
+    @property
+    def asks_for_gpus(self) -> bool:
+        """Whether the study file says how its runs share GPUs."""
+        return "runs_per_gpu" in self.model_fields_set
+
 
 @dataclass(frozen=True)
 class Study:
@@ -48,7 +53,7 @@ class _Variant:
 
 
 def read_study(path: Path, out: Path | None = None) -> Study:
-    """`out` is the study's folder, in which runs may already have their places."""
+    """The runs of a study file. `out` is the study's folder, in which some may already have their places."""
     content = read_toml(path)
     try:
         engine_settings = {key: content[key] for key in EngineSettings.model_fields if key in content}
@@ -83,17 +88,17 @@ def _path(levels: Sequence[str], name: Callable[[str], str]) -> str:
 
 
 def _tasks(content: dict[str, Any]) -> dict[str, dict[str, Any]]:
-    """What the runs learn from, by name: each env, or each log with the env that evaluates it."""
+    """What the runs learn from, by name: each env, or each dataset with the env that evaluates it."""
     if "data" not in content:
         return {env: {"env": env} for env in _envs(content.get("envs"))}
-    logs = [content["data"]] if isinstance(content["data"], str) else content["data"]
-    if not (isinstance(logs, list) and logs and all(isinstance(log, str) and log for log in logs)):
-        raise InputError('data must name logs, like data = ["mixed.npz"]')
-    _require_distinct("log", logs)
+    names = [content["data"]] if isinstance(content["data"], str) else content["data"]
+    if not (isinstance(names, list) and names and all(isinstance(name, str) and name for name in names)):
+        raise InputError('data must name datasets, like data = ["mixed.npz"]')
+    _require_distinct("dataset", names)
     env, *others = _envs(content["envs"]) if "envs" in content else [""]
     if others:
         raise InputError("with data, envs names the one env in which the runs are evaluated")
-    return {log: {"env": env, "data": log} for log in logs}
+    return {name: {"env": env, "data": name} for name in names}
 
 
 def _envs(value: object) -> list[str]:

@@ -32,7 +32,7 @@ def sweep(
     signals: StopSignals,
     score_file: ScoreFile | None = None,
 ) -> None:
-    """Raises `RunError` if a run is not done at the end, and `Stopped` after saving on a signal."""
+    """Trains the jobs. Raises `RunError` if one is not done at the end, and `Stopped` on a signal."""
     out, total = jobs[0].study_folder, len(jobs)
     complete = {job.member.folder for job in jobs if _is_complete(job)}
     # What another machine has finished is no part of this machine's folder.

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from bayes_ucbdqn.common.outputs import as_text_cell, drawing, replacing
+from bayes_ucbdqn.common.outputs import LITERAL_LABELS, as_text_cell, replacing
 
 _PLOTTED_POINTS = 1000
 
@@ -44,9 +44,11 @@ class Results:
 
     def save(self, folder: str | Path) -> None:
         """Replaces `summary.json`, `regret.csv` and `regret.png`: all three, or none."""
+        from matplotlib import rc_context
+
         folder = Path(folder)
         folder.mkdir(parents=True, exist_ok=True)
-        with replacing(folder) as stage, drawing("".join([self.world, *self.regret])):
+        with replacing(folder) as stage, rc_context(LITERAL_LABELS):
             (stage / "summary.json").write_text(json.dumps(self.summary(), indent=2, default=str) + "\n")
             self._write_csv(stage / "regret.csv")
             self._plot(stage / "regret.png")

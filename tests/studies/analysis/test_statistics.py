@@ -24,11 +24,11 @@ def test_aggregates_worked_by_hand():
 
 def test_efrons_weights_give_the_statistics_of_the_resample_itself():
     rng = np.random.default_rng(1)
-    scores = sample({str(game): rng.normal(size=seeds) for game, seeds in enumerate([3, 5, 2, 3])})
+    scores = sample({str(game): rng.normal(size=seeds) for game, seeds in enumerate([3, 3, 3, 3])})
     values = {name: aggregate(scores) for name, aggregate in AGGREGATES.items()}
     for draw in range(20):
         games = [np.repeat(runs, scores.weights[g][draw].astype(int)) for g, runs in scores.scores.items()]
-        assert [len(runs) for runs in games] == [3, 5, 2, 3]
+        assert [len(runs) for runs in games] == [3, 3, 3, 3]
         means, pooled = [runs.mean() for runs in games], np.concatenate(games)
         expected = (
             np.median(means),
@@ -37,6 +37,13 @@ def test_efrons_weights_give_the_statistics_of_the_resample_itself():
             1 - pooled.clip(max=1).mean(),
         )
         assert [each[draw] for each in values.values()] == pytest.approx(expected)
+
+
+def test_a_game_with_more_seeds_weighs_no_more():
+    uneven, even = sample({"a": [0] * 6, "b": [1] * 2}), sample({"a": [0] * 4, "b": [1] * 4})
+    for aggregate in AGGREGATES.values():
+        assert aggregate(uneven) == pytest.approx(aggregate(even))
+    assert statistics.profile(uneven, np.array([0.5]))[0] == pytest.approx([0.5])
 
 
 def test_the_two_bootstraps_of_two_seeds():

@@ -222,15 +222,6 @@ def test_single_measurements_make_no_curves(cli):
     assert {path.stem for path in Path("out").glob("*/*.png")} == {"aggregates", "profile"}
 
 
-@pytest.mark.filterwarnings("error")
-def test_a_label_that_no_font_has_gets_one_note(cli):
-    Path("theirs.csv").write_text(
-        "agent,game,frames,score\n" + "".join(f"Δ日本\U00030edd,maze,{n},3\n" for n in "12"), "utf-8"
-    )
-    [note] = json.loads(cli("report", "theirs.csv", "--json").out)["notes"]
-    assert note.startswith("No installed font has") and "\U00030edd" in note and "Δ" not in note
-
-
 @pytest.mark.parametrize("path", sorted(RESULTS.rglob("*.csv")), ids=lambda path: path.name)
 def test_the_projects_own_results_can_be_read(path):
     assert make_report([path]).results

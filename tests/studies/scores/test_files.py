@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from bayes_ucbdqn.common.errors import InputError
-from bayes_ucbdqn.studies.scores.files import ScoreFiles
+from bayes_ucbdqn.studies.scores.files import read_score_files
 from tests.studies.reporting import notes, report, report_on, returns
 
 CLEAN = {"ms_pacman": 2311.5, "qbert": 10596, "montezuma_revenge": 0, "pong": -18.9}
@@ -12,7 +12,7 @@ CLEAN = {"ms_pacman": 2311.5, "qbert": 10596, "montezuma_revenge": 0, "pong": -1
 
 def read(text, **options):
     Path("theirs.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
-    return ScoreFiles(**options).read(Path("theirs.csv"))
+    return read_score_files([Path("theirs.csv")], [], **options)[0]
 
 
 @pytest.mark.parametrize(
@@ -26,6 +26,10 @@ def read(text, **options):
         "game,score\nMontezumaRevenge,0.0\npong,-1.89e1\nMean,3222\n",
         "sep=\t\nscore\tgame\tnote\n2 311.5\tms pacman\tok\n"
         "10\u202f596\tqbert\n0\tmontezuma revenge\n-18.9\tpong",
+        "# Results\r\n\r\n| lr | 1 |\r\n|--|--|\r\n\r\n| **Game** | Score |\r\n|:--|--:|\r\n"
+        "| `ms_pacman` | **2,311.5** |\r\n| Q\\*bert | 10596<br> |\r\n"
+        "| [Montezuma's Revenge](a.md) | 0 |\r\n| Pong | _-18.9_ |\r\n\r\nA note, 3.",
+        "game | score\n--- | ---\nms_pacman | 2311.5\nQ*bert | 10596\nmontezuma_revenge | 0\npong | -18.900",
     ],
 )
 def test_files_as_people_save_them(text):
@@ -94,6 +98,11 @@ def test_three_decimals_in_an_ordinary_file_are_decimals():
         ('#{"env_id": "maze"}\nr,l,t\n1,2,3\n,2,3', "row 4: r must be a number"),
         ("game,score,Steps\npong,1,250000", "row 1: 'steps' is ambiguous"),
         ("game,score\n", "no scores"),
+        ("Title\n\n|game|score|\n|-|-|\n|pong|1|\n|boxing|oops|", "row 6: 'oops' is not a number"),
+        (
+            "|game|a|\n|-|-|\n|pong|1|\n\n|game|b|\n|-|-|\n|boxing|2|",
+            "several tables of scores, at rows [1, 5]",
+        ),
         ("", "has no header"),
         (bytes(range(256)), "Save it as UTF-8"),
     ],
@@ -104,10 +113,15 @@ def test_bad_files(text, message):
     assert message in str(refusal.value)
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-8"])
-def test_the_encodings_of_spreadsheets(encoding):
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+def test_utf_8_with_or_without_a_mark(encoding):
     [run] = read("game;agent;score\r\nBoxing;Modèle;71,5\r\n".encode(encoding))
     assert (run.agent, run.at(None)) == ("Modèle", 71.5)
+
+
+def test_a_markdown_table_with_a_column_for_each_agent():
+    result = report_on("|  | ppo | c51 |\n|---|---|---|\n| Pong | **20.125** ± 0.2 | 3 |")
+    assert returns(result) == {"ppo": (None, 20.125), "c51": (None, 3)}
 
 
 def test_a_papers_table_has_a_column_for_each_agent():
@@ -151,6 +165,23 @@ def test_a_monitors_episodes(env, frames):
     result = report_on(f'#{{"t_start": 1.5, "env_id": "{env}"}}\nr,l,t\n-21,1950,1\n-9,20,2\n-5,30,3\n')
     assert returns(result) == {"scores": (2000 * frames, pytest.approx(-35 / 3))}
     assert f"taken as {frames} frame" in notes(result)
+
+
+@pytest.mark.parametrize(
+    ("name", "other_env", "agents"),
+    [
+        ("monitor.csv", "maze", {"dqn", "ppo"}),
+        ("monitor.csv", "cave", {"dqn", "ppo"}),
+        ("a.monitor.csv", "maze", {"dqn/a.monitor", "ppo/a.monitor"}),
+        ("a.monitor.csv", "cave", {"a.monitor"}),
+    ],
+)
+def test_monitor_files_that_share_a_name(name, other_env, agents):
+    paths = [Path("logs", folder, name) for folder in ("dqn", "ppo")]
+    for path, env in zip(paths, ["maze", other_env], strict=True):
+        path.parent.mkdir(parents=True)
+        path.write_text(f'#{{"env_id": "{env}"}}\nr,l,t\n1,20,1\n')
+    assert set(report(*paths)["agents"]) == set(report("logs")["agents"]) == agents
 
 
 def test_an_export_with_several_columns_that_could_be_the_score():

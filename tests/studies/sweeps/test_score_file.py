@@ -1,9 +1,15 @@
 """A study that is finished on another machine, from its score file."""
 
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
+from bayes_ucbdqn.common.errors import InputError
+from bayes_ucbdqn.studies.sweeps import score_file
+from bayes_ucbdqn.studies.sweeps.preflight import make_jobs
+from bayes_ucbdqn.studies.sweeps.study import read_study
 from tests.studies.reporting import report
 from tests.studies.sweeping import manifests, write_study
 
@@ -45,6 +51,42 @@ def test_other_settings_are_not_mixed_in(cli):
     refused = sweep(cli, "second")
     assert refused.status == 2 and "runs that have other settings" in refused.err
     assert not Path("second").exists()
+
+
+def finished_jobs(cli, out, **settings):
+    write_study(frames=40, **settings)
+    assert cli("sweep", "study.toml", "--out", out).status == 0
+    return make_jobs(read_study(Path("study.toml")), Path(out), lambda: None)
+
+
+def test_a_finished_run_is_not_stamped_with_settings_that_it_did_not_have(cli):
+    [job] = finished_jobs(cli, "out", seeds=1)
+    write_study(seeds=1, frames=40, eval_epsilon=0.5)
+    refused = sweep(cli, "out")
+    assert refused.status == 2 and "was evaluated with eval_epsilon" in refused.err
+    assert not Path(SCORES).exists()
+
+    edited = job.model_copy(update={"settings": job.settings | {"eval_epsilon": 0.5}})
+    score_file.ScoreFile(Path(SCORES), [edited]).add(edited)
+    assert score_file.ScoreFile(Path(SCORES), [job]).has(job)
+
+
+def test_two_sweeps_on_one_file_lose_no_rows(cli, monkeypatch):
+    jobs, write = finished_jobs(cli, "out"), score_file.write_atomically
+    files = [score_file.ScoreFile(Path(SCORES), [job]) for job in jobs]
+    # A slow disk, so that without a lock both would read the file before either has written.
+    monkeypatch.setattr(score_file, "write_atomically", lambda *data: (time.sleep(0.3), write(*data)))
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(score_file.ScoreFile.add, files, jobs))
+    assert report(SCORES) == report("out")
+
+
+def test_two_sweeps_on_one_file_mix_no_settings(cli):
+    [first], [second] = finished_jobs(cli, "a", seeds=[0]), finished_jobs(cli, "b", seeds=[1], kappa=0.3)
+    late = score_file.ScoreFile(Path(SCORES), [second])
+    score_file.ScoreFile(Path(SCORES), [first]).add(first)
+    with pytest.raises(InputError, match="other settings"):
+        late.add(second)
 
 
 def test_a_deep_sea_that_stops_when_solved(cli):

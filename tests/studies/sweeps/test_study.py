@@ -4,13 +4,14 @@ import socket
 from pathlib import Path
 
 import pytest
+import torch
 
 from bayes_ucbdqn.common.errors import InputError
 from bayes_ucbdqn.studies.manifest import Member
-from bayes_ucbdqn.studies.sweeps.engines.local import share_out
+from bayes_ucbdqn.studies.sweeps.engines.local import LocalEngine, share_out
 from bayes_ucbdqn.studies.sweeps.job import Job
 from bayes_ucbdqn.studies.sweeps.preflight import make_jobs
-from bayes_ucbdqn.studies.sweeps.study import read_study
+from bayes_ucbdqn.studies.sweeps.study import EngineSettings, read_study
 from tests.studies.sweeping import write_study
 
 CONFIGS = Path(__file__).parents[3] / "configs"
@@ -88,7 +89,7 @@ def test_a_study_goes_game_by_game():
         ({"agents": {"dqn": {"seeds": 3}}}, "belongs at the top"),
         ({"envs": ["CartPole-v1", "pnog"]}, "Did you mean 'pong'"),
         ({"envs": []}, "envs must name"),
-        ({"data": 3}, "data must name logs"),
+        ({"data": 3}, "data must name datasets"),
         ({"data": "absent.npz"}, "absent.npz"),
         ({"data": "a.npz", "envs": "atari5"}, "the one env"),
         ({"seed": 3}, "Did you mean 'seeds'"),
@@ -117,6 +118,7 @@ def test_a_bad_study_starts_nothing(cli, changes, message):
         ({"time": "4:00:00"}, "whole number of minutes"),
         ({"time": 2}, "must exceed"),
         ({"partiton": "a"}, "partition"),
+        ({"additional_parameters": {"a\ntouch x": 1}}, "not the name of an sbatch option"),
     ],
 )
 def test_bad_slurm_settings(cli, slurm, message):
@@ -168,7 +170,7 @@ def job(gigabytes, threads=1):
         member=Member(folder="a", label="a", env="pong", seed=0),
         study_folder="/",
         working_folder="/",
-        settings={"threads": threads, "replay_device": "auto"},
+        settings={"threads": threads, "device": "auto", "replay_device": "auto"},
         memory_bytes=gigabytes * 10**9,
         disk_bytes=0,
         lasting_disk_bytes=0,
@@ -190,4 +192,54 @@ def test_the_scarcest_of_cores_memory_and_gpus_decides():
 
 
 def test_runs_that_share_a_gpu_keep_their_replay_off_it():
-    assert [job(1).on_shared_gpu(runs).settings["replay_device"] for runs in (1, 2)] == ["auto", "cpu"]
+    assert [job(1).on_gpu(runs).settings["replay_device"] for runs in (1, 2)] == ["auto", "cpu"]
+
+
+def test_a_study_that_asks_for_gpus_is_refused_without_one(cli, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
+    Path("study.toml").write_text('envs = "CartPole-v1"\nagents = ["dqn"]\nframes = 10\nruns_per_gpu = 2')
+    result = cli("sweep", "study.toml")
+    assert result.status == 2 and "torch sees no GPU" in result.err and not Path("runs").exists()
+
+
+def test_a_local_run_that_gets_a_gpu_has_to_use_it(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    assert LocalEngine([job(0)], 1, EngineSettings())._jobs[0].settings["device"] == "cuda"
+
+
+@pytest.fixture
+def slurm_engine(monkeypatch):
+    pytest.importorskip("submitit")
+    from bayes_ucbdqn.studies.sweeps.engines.slurm import SlurmEngine
+
+    monkeypatch.setattr("shutil.which", lambda name: name)
+    return lambda **slurm: SlurmEngine([job(1)], 1, EngineSettings(slurm=slurm))
+
+
+@pytest.mark.parametrize(
+    ("slurm", "device"),
+    [
+        ({"gpus_per_node": 1}, "cuda"),
+        ({"gres": "gpu:a100:1"}, "cuda"),
+        ({"additional_parameters": {"gpus-per-task": 1}}, "cuda"),
+        ({"gpus_per_node": 0, "gres": "tmp:1G"}, "auto"),
+    ],
+)
+def test_a_slurm_run_that_gets_a_gpu_has_to_use_it(slurm_engine, slurm, device):
+    engine = slurm_engine(**slurm)
+    assert engine._jobs[0].settings["device"] == device
+    assert engine._parameters.get("gpus_per_node") == slurm.get("gpus_per_node")
+
+
+def test_a_slurm_option_of_several_lines_stays_text(slurm_engine):
+    engine = slurm_engine(comment="one\ntouch x\n", additional_parameters={"mail-user": "a\r\ntouch y"})
+    executor = pytest.importorskip("submitit").SlurmExecutor("slurm")
+    executor.update_parameters(**engine._parameters)
+    script = executor._make_submission_file_text("true", "uid").splitlines()
+    assert [line for line in script if "touch" in line] == [
+        "#SBATCH --comment='one touch x'",
+        "#SBATCH --mail-user='a touch y'",
+    ]

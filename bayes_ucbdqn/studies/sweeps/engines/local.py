@@ -20,7 +20,10 @@ from bayes_ucbdqn.studies.sweeps.worker import POLL_SECONDS, Worker, note_failur
 class LocalEngine:
     def __init__(self, jobs: Sequence[Job], workers: int | None, settings: EngineSettings) -> None:
         for device in {job.settings["device"] for job in jobs}:
-            find_device(device)
+            if find_device(device).type == "cpu" and device == "auto" and settings.asks_for_gpus:
+                raise InputError(
+                    'the study sets runs_per_gpu, but torch sees no GPU. For the CPU, set device = "cpu"'
+                )
         gpus = _visible_gpus() if any(job.can_use_cuda for job in jobs) else []
         self._slots = share_out(
             jobs,
@@ -30,7 +33,7 @@ class LocalEngine:
             gpus=gpus,
             runs_per_gpu=settings.runs_per_gpu,
         )
-        self._jobs = [job.on_shared_gpu(self._slots.count(gpus[0])) for job in jobs] if gpus else jobs
+        self._jobs = [job.on_gpu(self._slots.count(gpus[0])) for job in jobs] if gpus else jobs
 
     def run(self, attend: Callable[[], None]) -> Generator[Job, None, None]:
         tell(f"Running {len(self._slots)} at a time on this machine")
@@ -83,5 +86,6 @@ def share_out(
 
 
 def _visible_gpus() -> list[str]:
-    count, chosen = torch.cuda.device_count(), os.environ.get("CUDA_VISIBLE_DEVICES")
+    count = torch.cuda.device_count() if torch.cuda.is_available() else 0  # it counts unusable ones too
+    chosen = os.environ.get("CUDA_VISIBLE_DEVICES")
     return chosen.split(",")[:count] if chosen else [str(index) for index in range(count)]

@@ -26,7 +26,7 @@ _LINGER_SECONDS = 15
 
 class RayEngine:
     def __init__(self, jobs: Sequence[Job], workers: int | None, settings: EngineSettings) -> None:
-        self._jobs = jobs
+        self._jobs = [job.on_gpu() for job in jobs] if settings.asks_for_gpus else jobs
         self._workers = workers or len(jobs)
         self._runs_per_gpu = settings.runs_per_gpu
         _require_an_answer(os.environ.get("RAY_ADDRESS", ""))
@@ -45,7 +45,7 @@ class RayEngine:
                     job, gpus = waiting.popleft(), 0.0
                     if job.settings["device"] == "cuda" or (has_gpus and job.can_use_cuda):
                         # Ray counts in steps of 1e-4. Rounding up would cost each GPU its last run.
-                        job, gpus = job.on_shared_gpu(self._runs_per_gpu), 10**4 // self._runs_per_gpu / 10**4
+                        job, gpus = job.on_gpu(self._runs_per_gpu), 10**4 // self._runs_per_gpu / 10**4
                     options = {"num_cpus": job.threads, "num_gpus": gpus, "memory": job.memory_bytes}
                     tasks[remote.options(name=job.member.folder, **options).remote(job)] = job
                 for task in ray.wait(list(tasks), timeout=_POLL_SECONDS)[0]:
@@ -71,7 +71,7 @@ def _task(job: Job) -> None:
 
 
 def _require_an_answer(address: str) -> None:
-    """Ray itself would keep trying a wrong address for minutes."""
+    """Refuses an address at which nothing listens. Ray itself would keep trying it for minutes."""
     if match := re.fullmatch(r"(?:ray://)?([\w.-]+):(\d{1,5})", address):
         try:
             socket.create_connection((match[1], int(match[2])), timeout=10).close()
@@ -93,7 +93,7 @@ def _connect() -> None:
 
 
 def _warn_if_no_node_fits(jobs: Sequence[Job], has_gpus: bool) -> None:
-    """Not an error, because an autoscaler may yet add one."""
+    """Warns of a job that no node can take. It is not an error, because an autoscaler may yet add one."""
     nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
     for job in jobs:
         lacks_gpu = job.settings["device"] == "cuda" and not has_gpus

@@ -76,7 +76,7 @@ def _is_still_running() -> bool:
 
 @contextmanager
 def _outside_any_allocation() -> Iterator[None]:
-    """Jobs would inherit the memory, cores and task count of an allocation in which the sweep runs."""
+    """Hides the variables of an allocation in which the sweep runs, so that its jobs do not inherit them."""
     names = filter(_OF_AN_ALLOCATION.match, list(os.environ)) if "SLURM_JOB_ID" in os.environ else ()
     hidden = {name: os.environ.pop(name) for name in names}
     try:
@@ -87,7 +87,8 @@ def _outside_any_allocation() -> Iterator[None]:
 
 class SlurmEngine:
     def __init__(self, jobs: Sequence[Job], workers: int | None, settings: EngineSettings) -> None:
-        self._jobs = jobs
+        has_gpus = _asks_for_gpus(settings.slurm)
+        self._jobs = jobs = [job.on_gpu() for job in jobs] if has_gpus or settings.asks_for_gpus else jobs
         self._folder = jobs[0].study_folder / "slurm"
         self._ids_file = self._folder / "jobs.json"
         self._name = f"bayes-ucbdqn-{digest(bytes(self._folder))[:8]}"  # no label ever reaches a job script
@@ -139,7 +140,7 @@ class SlurmEngine:
             write_atomically(self._ids_file, json.dumps(ids, indent=1).encode())
 
     def _follow(self, jobs: dict[str, Job], attend: Callable[[], None]) -> Generator[Job, None, None]:
-        """Asks the queue, since submitit learns nothing of a killed job unless the cluster has accounting."""
+        """Yields each job as it leaves the queue. submitit misses a killed one if there is no accounting."""
         start = time.monotonic()
         while jobs:
             pause = min(_LONGEST_PAUSE_SECONDS, 1 + (time.monotonic() - start) / 30)
@@ -171,20 +172,41 @@ def _parameters(jobs: Sequence[Job], workers: int | None, given: dict[str, Any])
         if type(value) is not _KEYS[key] or not all(isinstance(item, str) for item in items):
             hint = " of minutes" * (key == "time")
             raise InputError(f"slurm.{key} must be {_TYPE_NAMES[_KEYS[key]]}{hint}, not {value!r}")
+    additional = given.get("additional_parameters", {})
+    if bad := [key for key in additional if not re.fullmatch(r"\w[\w-]*", key)]:
+        raise InputError(f"{bad[0]!r} in slurm.additional_parameters is not the name of an sbatch option")
     parameters: dict[str, Any] = {
         "cpus_per_task": max(job.threads for job in jobs),
         "array_parallelism": workers or _LARGEST_ARRAY,
         "stderr_to_stdout": True,
         **_DEFAULTS,
     }
-    named = {key.replace("-", "_") for key in (*given, *given.get("additional_parameters", {}))}
-    if not named & set(_MEMORY) and not any(name.startswith("SBATCH_MEM_PER_") for name in os.environ):
+    if not any(re.fullmatch(r"mem(_per_\w+)?", name) for name in _options(given)):
         parameters["mem"] = f"{math.ceil(_MEMORY_MARGIN * max(job.memory_bytes for job in jobs) / 2**20)}M"
-    if "gres" not in given and any(job.settings["device"] == "cuda" for job in jobs):
+    if not _asks_for_gpus(given) and any(job.settings["device"] == "cuda" for job in jobs):
         parameters["gpus_per_node"] = 1
-    parameters |= given
-    parameters["additional_parameters"] = {"requeue": True} | given.get("additional_parameters", {})
+    parameters |= _on_one_line(given)
+    parameters["additional_parameters"] = {"requeue": True} | _on_one_line(additional)
     # Slurm may send its warning up to a minute early.
     if parameters["time"] * 60 <= parameters["signal_delay_s"] + 60:
         raise InputError("slurm.time, in minutes, must exceed slurm.signal_delay_s by more than a minute")
     return parameters
+
+
+def _on_one_line(options: dict[str, Any]) -> dict[str, Any]:
+    """The options with spaces for line breaks. A break would end the `#SBATCH` line and start a command."""
+    texts = {key: " ".join(value.splitlines()) for key, value in options.items() if isinstance(value, str)}
+    return options | texts
+
+
+def _options(given: dict[str, Any]) -> dict[str, Any]:
+    """Every option that the user gives sbatch, by `[slurm]` or by an `SBATCH_…` variable."""
+    variables = {name[7:].lower(): value for name, value in os.environ.items() if name.startswith("SBATCH_")}
+    options = variables | given | given.get("additional_parameters", {})
+    return {name.replace("-", "_"): value for name, value in options.items()}
+
+
+def _asks_for_gpus(given: dict[str, Any]) -> bool:
+    options = _options(given)
+    counts = [str(value) for name, value in options.items() if name.startswith("gpus")]
+    return any(count != "0" for count in counts) or "gpu" in str(options.get("gres"))
