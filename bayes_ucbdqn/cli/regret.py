@@ -89,19 +89,14 @@ def _require_writable(folder: Path) -> None:
 
 
 def _print_table(summary: dict[str, Any]) -> None:
-    from rich.console import Console
-    from rich.table import Column, Table
+    from bayes_ucbdqn.common.scores_text import format_score
+    from bayes_ucbdqn.studies.tables import Table, as_text
 
-    headers = "regret", "± 95%", "per episode, last 10%"
-    table = Table(
-        Column("agent", overflow="fold"), *(Column(text, justify="right") for text in headers), box=None
-    )
-    for name, row in sorted(summary["agents"].items(), key=lambda item: item[1]["mean"]):
-        margin = "" if row["margin"] is None else f"{row['margin']:,.1f}"
-        table.add_row(name, f"{row['mean']:,.1f}", margin, f"{row['late_regret_per_episode']:.4f}")
-    seeds = summary["seeds"]
+    seeds, best = summary["seeds"], format_score(summary["optimal_value"], 6)
     span = f"seeds {seeds[0]} to {seeds[-1]}" if len(seeds) > 1 else f"seed {seeds[0]}"
-    print(
-        f"{summary['world']}: V* = {summary['optimal_value']:.6f}, {summary['episodes']:,} episodes, {span}"
-    )
-    Console(markup=False, emoji=False, highlight=False).print(table)
+    print(f"{summary['world']}: V* = {best}, {summary['episodes']:,} episodes, {span}")
+    rows = [
+        [name, row["mean"], row["margin"], row["late_regret_per_episode"]]
+        for name, row in sorted(summary["agents"].items(), key=lambda item: item[1]["mean"])
+    ]
+    print(as_text(Table(["agent", "regret", "± 95%", "per episode, last 10%"], rows)))

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import time
 
+import numpy as np
 import psutil
 import pytest
 
@@ -64,7 +65,19 @@ def test_the_table_for_one_seed(regret):
     # Dithering on a chain of 3 finds the end once in 4 episodes.
     _, out, _ = regret("chain-3 --agent epsilon-greedy --set epsilon=1 --episodes 1e2 --seeds 1 --seed 7")
     assert "V* = 1.000000, 100 episodes, seed 7" in out
-    assert out.splitlines()[-1].split() == ["epsilon-greedy", "75.0", "0.7500"]
+    assert out.splitlines()[-1].split() == ["epsilon-greedy", "75.00", "–", "0.750"]
+
+
+def test_a_world_in_a_tiny_unit_is_learnt_alike_and_printed(regret):
+    line = "--agent bayes-ucbvi --episodes 100 --seeds 1 --workers 1"
+    for name, unit in {"whole": 1, "tiny": 1e-7}.items():
+        np.savez(
+            name, transitions=[[[1, 0], [0, 1]]] * 2, rewards=unit * np.array([[0.1, 0], [0, 1]]), horizon=4
+        )
+    whole, tiny = (regret(f"{name}.npz {line}")[1] for name in ("whole", "tiny"))
+    assert "V* = 3.0e-07" in tiny
+    assert float(tiny.split()[-3]) == pytest.approx(1e-7 * float(whole.split()[-3]), rel=0.05)
+    assert float(whole.split()[-3]) > 0
 
 
 def test_a_users_agent_runs_in_workers_with_its_own_settings(regret):
@@ -130,18 +143,21 @@ class Third(AGENTS["ucbvi"]):
 
 
 @pytest.mark.parametrize(
-    ("change", "played_again"), [("nothing", 2), ("damage", 3), ("setting", 4), ("world", 4), ("code", 4)]
+    ("change", "played_again"),
+    [("nothing", 2), ("damage", 3), ("setting", 4), ("world", 4), ("code", 4), ("helper", 4)],
 )
 def test_an_interrupted_comparison_goes_on_from_its_finished_seeds(regret, tmp_path, change, played_again):
     module = tmp_path / f"interrupted_{change}.py"
-    module.write_text(INTERRUPTED)
+    helper = tmp_path / f"helper_{change}.py"
+    helper.write_text("WIDTH = 1")
+    module.write_text(f"import {helper.stem}{INTERRUPTED}")
     line = f"river-swim --agent {module.stem}:Third --episodes 20 --workers 1 --json --out out"
     status, _, err = regret(line)
     assert status == 130 and "Stopped by SIGINT. The same command goes on" in err
     if change == "damage":
         next((tmp_path / "out/finished-seeds").iterdir()).write_bytes(bytes(160))
-    if change == "code":
-        module.write_text(INTERRUPTED + "# edited")
+    if edited := {"code": module, "helper": helper}.get(change):
+        edited.write_text(edited.read_text() + "  # edited")
     line += {"setting": " --set scale=0.5", "world": " --set size=5"}.get(change, "")
     resumed = regret(line)[1]
     assert len((tmp_path / "seeds").read_text()) == 3 + played_again

@@ -10,7 +10,7 @@ from bayes_ucbdqn.common.errors import InputError, unknown_name
 from bayes_ucbdqn.common.settings import validate
 from bayes_ucbdqn.tabular.agents import find_agent
 from bayes_ucbdqn.tabular.agents.base import Agent, Problem
-from bayes_ucbdqn.tabular.experiments import finished
+from bayes_ucbdqn.tabular.experiments.finished import FinishedSeeds
 from bayes_ucbdqn.tabular.experiments.regret import Job, run_jobs
 from bayes_ucbdqn.tabular.experiments.results import Results
 from bayes_ucbdqn.tabular.model.checks import as_count, require_memory
@@ -25,7 +25,7 @@ _BYTES_PER_WORKER = 200 * 10**6  # Python, NumPy and numba
 
 
 class Comparison:
-    """Checks everything when it is made, so that `run` starts only what can finish.
+    """Compares agents in one world by exact regret. It checks everything when it is made.
 
     A setting goes to the world and to every agent that has it. A table under an agent's name, such as
     `{"opsrl": {"draws": 4}}`, goes to that agent alone. The seeds are `seed`, `seed` + 1, and so on.
@@ -84,7 +84,7 @@ class Comparison:
         *,
         out: str | Path | None = None,
     ) -> Results:
-        """Uses up to `workers` processes, as memory allows. `advance` is told of newly played episodes.
+        """Plays every seed, in up to `workers` processes. `advance` is told of newly played episodes.
 
         With `out`, the results are saved there. Until then each finished seed is kept there too, so that
         the same comparison goes on from them after an interruption.
@@ -96,7 +96,7 @@ class Comparison:
             for name, kind in self.agents.items()
             for seed in self.seeds
         ]
-        kept = None if out is None else Path(out, FINISHED_SEEDS)
+        kept = None if out is None else FinishedSeeds(Path(out, FINISHED_SEEDS), jobs)
         played = _play(jobs, min(as_count(workers, "workers"), self._most_workers), advance, kept)
         regrets = np.reshape(played, (len(self.agents), len(self.seeds), -1))
         results = Results(
@@ -107,19 +107,17 @@ class Comparison:
             agent_settings=settings,
             regret=dict(zip(self.agents, regrets.cumsum(-1), strict=True)),
         )
-        if kept:
-            results.save(kept.parent)
-            for job in jobs:
-                finished.forget(kept, job)
+        if kept and out is not None:
+            results.save(out)
+            kept.remove()
         return results
 
 
 def _play(
-    jobs: Sequence[Job], workers: int, advance: Callable[[int], None], kept: Path | None
+    jobs: Sequence[Job], workers: int, advance: Callable[[int], None], kept: FinishedSeeds | None
 ) -> list[np.ndarray]:
     """Each job's regret per episode."""
-    recalled = (finished.recall(kept, job) if kept else None for job in jobs)
-    played = {index: regrets for index, regrets in enumerate(recalled) if regrets is not None}
+    played = kept.load() if kept else {}
     left = [index for index in range(len(jobs)) if index not in played]
     if played:
         advance(sum(map(len, played.values())))
@@ -127,7 +125,7 @@ def _play(
     def finish(place: int, regrets: np.ndarray) -> None:
         played[left[place]] = regrets
         if kept:
-            finished.keep(kept, jobs[left[place]], regrets)
+            kept.save(left[place], regrets)
 
     run_jobs([jobs[index] for index in left], min(workers, len(left)), advance, finish)
     return [played[index] for index in range(len(jobs))]

@@ -85,9 +85,9 @@ class MDP:
         return len(self.successors) == 1
 
     def to_unit(self, rewards: np.ndarray) -> np.ndarray:
-        """Rewards as agents see them: unchanged if all lie in [0, 1], else mapped affinely onto it."""
+        """Rewards as agents see them, in no unit: the world's least is 0 and its greatest is 1."""
         low, high = self._reward_bounds
-        return rewards if low >= 0 and high <= 1 else (rewards - low) / ((high - low) or 1)
+        return (rewards - low) / ((high - low) or 1)
 
     def optimal_q(self) -> np.ndarray:
         """Q*, (H, S, A)."""

@@ -28,7 +28,8 @@ class Dense:
         assert (self.n == 0).any() and (self.n > 1).any()
         self.n1 = np.maximum(self.n, 1)
         self.p = self.counts / self.n1[..., None]
-        self.r = sums / self.n1 if rewards == "learned" else np.broadcast_to(self.mdp.mean_rewards, (H, S, A))
+        known = np.broadcast_to(self.mdp.to_unit(self.mdp.mean_rewards), (H, S, A))
+        self.r = sums / self.n1 if rewards == "learned" else known
 
     def steps(self):
         for episode in self.episodes:
@@ -190,6 +191,7 @@ def test_ucb_advantage_against_stored_samples(counts, scale):
     ends, iota, winners = lengths.copy(), np.log(20), set()
     for _ in range(400):
         episode = mdp.play(agent.plan(), rng)
+        episode = episode._replace(rewards=mdp.to_unit(episode.rewards))
         agent.observe(episode)
         for stage, s, a, r, y in zip(*episode, strict=True):
             for h in range(H) if counts == "pooled" else [stage]:

@@ -103,7 +103,7 @@ def test_sos_opsrl_lowers_a_rare_row_and_puts_the_rest_on_one_state(rng):
 @pytest.mark.parametrize("rewards", ["known", "learned"])
 def test_boot_narl_agrees_with_halving_a_stored_buffer(rewards, rng):
     copies, seen = 2000, [0.5, 0.5, 0.5] if rewards == "known" else [0, 0.5, 1]
-    mdp = MDP.from_dense(np.ones((1, copies, 1)), np.full((1, copies), 0.5), horizon=1)
+    mdp = MDP(np.zeros((1, copies, 2)), 0.5, [0, 1], horizon=1)  # a fair coin pays 0 or 1
     agent = make_agent("boot-narl", mdp, 1, rng, rewards=rewards, fakes=2)
     agent.observe(first_steps([0] * 3 * copies, seen * copies, np.repeat(range(copies), 3)))
     buffer = np.array(seen + [-1, 1] * 2 * 4)

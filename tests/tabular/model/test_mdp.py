@@ -41,7 +41,7 @@ def test_equal_stages_count_as_stationary():
 
 
 @pytest.mark.parametrize(
-    ("rewards", "seen"), [([0.2, 0.4], [0.2, 0.4]), ([-10, 30], [0, 1]), ([5, 7], [0, 1]), ([-1, -1], [0, 0])]
+    ("rewards", "seen"), [([2e-4, 4e-4], [0, 1]), ([-10, 30], [0, 1]), ([5, 7], [0, 1]), ([-1, -1], [0, 0])]
 )
 def test_agents_see_rewards_in_the_unit_interval(rewards, seen):
     mdp = MDP.from_dense([[[1], [1]]], [rewards], horizon=2)
