@@ -13,7 +13,7 @@ from bayes_ucbdqn.tabular.model.counts import Transitions
 
 
 class _Pessimist(BayesUCBVI):
-    """With `after_the_end`, the last state is where episodes end, and is known to pay that for ever."""
+    """Bayes-UCBVI for a dataset. If `after_the_end` is set, the last state ends episodes and pays that."""
 
     after_the_end: float | None = None
 
