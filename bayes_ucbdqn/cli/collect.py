@@ -25,7 +25,7 @@ def collect(
     device: Device = None,
     assignments: Assignments = None,
 ) -> None:
-    """Log a run's policy as a Minari dataset."""
+    """Record a run's policy as a Minari dataset."""
     with StopSignals() as signals:  # so that a stop leaves no half-written dataset
         from bayes_ucbdqn.common.settings import given_settings, parse_assignments, parse_count
         from bayes_ucbdqn.offline.collect import collect
@@ -35,6 +35,6 @@ def collect(
         given = given_settings(
             None, settings, eval_epsilon=epsilon, seed=seed, env=env, agent=agent, device=device
         )
-        path, returns = collect(run, given, steps=count, dataset_id=out, check_stop=signals.check)
-    score = describe_score(len(returns), fmean(returns), None) if returns else "no whole episode"
+        path, returns, cut = collect(run, given, steps=count, dataset_id=out, check_stop=signals.check)
+    score = describe_score(len(returns), fmean(returns), None, cut) if returns else "no whole episode"
     print(f"{out}: {count:,} steps, {score}, in {path}")

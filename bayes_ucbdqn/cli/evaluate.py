@@ -20,7 +20,7 @@ def evaluate(
     agent: OwnAgent = None,
     device: Device = None,
     assignments: Assignments = None,
-    video: Annotated[Path | None, Option(metavar="FILE", help="Films one episode: .mp4 or .gif.")] = None,
+    video: Annotated[Path | None, Option(metavar="FILE", help="Records one episode: .mp4 or .gif.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Play whole episodes with a run's latest weights."""
@@ -38,5 +38,5 @@ def evaluate(
     if as_json:
         print(json.dumps(vars(result)))
     else:
-        score = describe_score(result.episodes, result.mean_return, result.human_normalized)
+        score = describe_score(result.episodes, result.mean_return, result.human_normalized, result.cut)
         print(f"{result.env} after {result.frames:,} frames: {score}")

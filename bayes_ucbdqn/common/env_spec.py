@@ -16,6 +16,8 @@ from pydantic import BaseModel, Field
 MASK_KEY = "action_mask"
 _SCREEN_VALUES = 32 * 32
 
+Keys = tuple[str | int, ...]  # they lead to an array in a Dict or Tuple
+
 
 def as_numbers(value: Any, what: str) -> np.ndarray:
     """A number, a nested list, an array or a tensor, as an array of its own dtype."""
@@ -34,18 +36,31 @@ def in_a_line(value: Any) -> str:
     return f"{' '.join(repr(value).split()):.60}"
 
 
-class Component(BaseModel, frozen=True):
-    """`symbols` is a grid (H, W, entries) whose cells hold categories, where an `image` holds amounts.
+def labelled(name: str, path: Keys) -> str:
+    return name + "".join(f"[{key!r}]" for key in path)
 
+
+def _at(path: Keys, nested: Any, name: str) -> np.ndarray:
+    label = labelled(name, path) if path else name
+    try:
+        return as_numbers(reduce(getitem, path, nested), label)
+    except (LookupError, TypeError):
+        raise ValueError(f"{label} is missing from {in_a_line(nested)}") from None
+
+
+class Component(BaseModel, frozen=True):
+    """One array of an observation.
+
+    `symbols` is a grid (H, W, entries) whose cells hold categories, where an `image` holds amounts.
     Either may have one more axis in front, along which a wrapper has stacked several.
     """
 
-    path: tuple[str | int, ...]  # the keys that lead to it in a Dict or Tuple
+    path: Keys
     kind: Literal["image", "symbols", "vector", "discrete"]
     shape: tuple[int, ...]
     dtype: Literal["uint8", "int32", "float32"]
     scale: float = 1.0  # brings pixels into [0, 1]
-    pooling: int = 1  # grey uint8 images are stored as the means of square blocks this wide
+    pooling: int = 1  # grey images are stored as the means of square blocks this wide
     starts: tuple[int, ...] = ()  # discrete: each entry's lowest value
     counts: tuple[int, ...] = ()  # discrete and symbols: each entry's number of values
     channel_axis: Literal["first", "last"] | None = None  # None, in older runs: the shorter outer axis
@@ -65,15 +80,11 @@ class Component(BaseModel, frozen=True):
 
     @property
     def label(self) -> str:
-        return "the observation" + "".join(f"[{key!r}]" for key in self.path)
+        return labelled("the observation", self.path)
 
     def pick(self, observation: Any) -> np.ndarray:
         """This component of an observation, as the env gave it."""
-        try:
-            values = reduce(getitem, self.path, observation)
-        except (LookupError, TypeError):
-            raise ValueError(f"{self.label} is missing from {in_a_line(observation)}") from None
-        return as_numbers(values, "an observation" if not self.path else self.label)
+        return _at(self.path, observation, "the observation")
 
     def pack(self, observation: Any) -> np.ndarray:
         """This component of one observation, or of a stack of k, as uint8 (k, nbytes)."""
@@ -128,9 +139,16 @@ class Component(BaseModel, frozen=True):
 
 
 def _block_means(images: np.ndarray, side: int) -> np.ndarray:
-    rows = reduce(np.add, (images[..., i::side, :].astype(np.uint16) for i in range(side)))
+    wide = np.promote_types(images.dtype, np.uint16)
+    rows = reduce(np.add, (images[..., i::side, :].astype(wide) for i in range(side)))
     blocks = reduce(np.add, (rows[..., i::side] for i in range(side)))
-    return (blocks // side**2).astype(np.uint8)
+    return (blocks // side**2).astype(images.dtype)
+
+
+class ActionLeaf(BaseModel, frozen=True):
+    path: Keys
+    shape: tuple[int, ...]
+    dtype: str
 
 
 class ActionProduct(BaseModel, frozen=True):
@@ -140,6 +158,26 @@ class ActionProduct(BaseModel, frozen=True):
     dtype: str
     starts: tuple[int, ...]
     counts: tuple[int, ...]
+    leaves: tuple[ActionLeaf, ...] = ()  # of a Dict or Tuple, whose entries the array joins
+
+    def entries(self, action: Any) -> np.ndarray:
+        """An action, or a batch of them, as the array."""
+        if not self.leaves:
+            return as_numbers(action, "an action")
+        arrays = [_at(leaf.path, action, "the action") for leaf in self.leaves]
+        batch = arrays[0].shape[: arrays[0].ndim - len(self.leaves[0].shape)]
+        return np.concatenate([each.reshape(*batch, -1) for each in arrays], axis=-1)
+
+    def action(self, entries: np.ndarray) -> Any:
+        """The inverse of `entries`."""
+        if not self.leaves:
+            return entries
+        ends = list(accumulate(math.prod(leaf.shape) for leaf in self.leaves))
+        leaves = {}
+        for leaf, values in zip(self.leaves, np.split(entries, ends[:-1], axis=-1), strict=True):
+            values = values.astype(leaf.dtype).reshape((*entries.shape[:-1], *leaf.shape))
+            leaves[leaf.path] = values if values.ndim else values.item()
+        return _nested(leaves)
 
 
 class EnvSpec(BaseModel, frozen=True, serialize_by_alias=True):
@@ -148,11 +186,12 @@ class EnvSpec(BaseModel, frozen=True, serialize_by_alias=True):
     components: tuple[Component, ...] = Field(alias="parts")  # as run folders name them
     actions: int
     first_action: int = 0
-    action_product: ActionProduct | None = None  # for MultiDiscrete and MultiBinary
+    action_product: ActionProduct | None = None  # for all actions but one Discrete
     frames_per_step: int = 1
     # If so, a row ends in a byte for each action, 1 where it is forbidden. A blank row forbids nothing.
     masked: bool = False
-    mask_in_observation: bool = False  # under MASK_KEY, which is then no component
+    mask_in_observation: bool = False  # under `mask_key`, which is then no component
+    mask_key: str = MASK_KEY
 
     @property
     def observation_bytes(self) -> int:
@@ -168,6 +207,12 @@ class EnvSpec(BaseModel, frozen=True, serialize_by_alias=True):
     @property
     def is_discrete(self) -> bool:
         return all(component.kind == "discrete" for component in self.components)
+
+    @property
+    def mask_sizes(self) -> tuple[int, ...]:
+        """A mask covers each entry's values in turn, or else each combination."""
+        values = sum(self.action_product.counts) if self.action_product else self.actions
+        return tuple(dict.fromkeys([values, self.actions]))
 
     def in_words(self) -> str:
         inputs = ", ".join(f"{each.kind} {each.shape or ''}".strip() for each in self.components)
@@ -188,8 +233,8 @@ class EnvSpec(BaseModel, frozen=True, serialize_by_alias=True):
             illegal = np.zeros((count, self.actions), np.uint8)
             if mask is not None:
                 illegal[:] = self.illegal(mask)
-            elif self.mask_in_observation and MASK_KEY in observation:
-                masks = observation[MASK_KEY] if count > 1 else [observation[MASK_KEY]]
+            elif self.mask_in_observation and self.mask_key in observation:
+                masks = observation[self.mask_key] if count > 1 else [observation[self.mask_key]]
                 illegal[:] = [self.illegal(each) for each in masks]
             columns.append(illegal)
         return np.concatenate(columns, axis=1)
@@ -207,25 +252,21 @@ class EnvSpec(BaseModel, frozen=True, serialize_by_alias=True):
 
         It has the stored dtypes, and lacks what was never stored: entries left out, and detail pooled away.
         """
-        leaves: dict[tuple[str | int, ...], Any] = {
+        leaves: dict[Keys, Any] = {
             component.path: values.item() if component.kind == "discrete" and not values.ndim else values
             for component, values in zip(self.components, self.arrays(row), strict=True)
         }
         if self.mask_in_observation:
-            leaves[MASK_KEY,] = self.mask_in(row)
+            leaves[self.mask_key,] = self.mask_in(row)
         return _nested(leaves)
 
     def illegal(self, mask: Any) -> np.ndarray:
-        """An env's mask as bool (actions,), true where an action is illegal.
-
-        For an action with several entries, the mask covers each entry's values in turn, or else each
-        combination.
-        """
+        """An env's mask as bool (actions,), true where an action is illegal."""
         counts = self.action_product.counts if self.action_product else (self.actions,)
-        if self.action_product and isinstance(mask, Sequence):  # Gymnasium has an array for each entry
-            mask = np.concatenate([as_numbers(each, "an action mask").ravel() for each in mask])
-        legal = as_numbers(mask, "an action mask")
-        sizes = dict.fromkeys([sum(counts), self.actions])
+        legal = (
+            _joined(mask, self.action_product) if self.action_product else as_numbers(mask, "an action mask")
+        )
+        sizes = self.mask_sizes
         if legal.size not in sizes and legal.ndim == 2 and legal.shape[1] in sizes:
             legal = legal[-1]  # a wrapper has stacked it
         if legal.size not in sizes:
@@ -251,20 +292,25 @@ class EnvSpec(BaseModel, frozen=True, serialize_by_alias=True):
         """The actions that each of the rows (E, observation_bytes) forbids, as bool (E, actions)."""
         return rows[:, -self.actions :] != 0 if self.masked else np.zeros((len(rows), self.actions), bool)
 
-    def env_action(self, index: Any) -> Any:
-        """What the env takes for an action's index. For an array of indices, an array of those."""
+    def action_entries(self, index: Any) -> Any:
+        """The numbers of the action with this index. For an array of indices, an array of those."""
         product = self.action_product
         if product is None:
             return (index if isinstance(index, np.ndarray) else int(index)) + self.first_action
         entries = np.stack(np.unravel_index(index, product.counts), axis=-1) + product.starts
         return entries.astype(product.dtype).reshape((*np.shape(index), *product.shape))
 
+    def env_action(self, index: Any) -> Any:
+        """What the env takes for an action's index. For an array of indices, what a vector env takes."""
+        entries = self.action_entries(index)
+        return self.action_product.action(entries) if self.action_product else entries
+
     def action_index(self, action: Any) -> Any:
         """The inverse of `env_action`."""
         product = self.action_product or ActionProduct(
             shape=(), dtype="int64", starts=(self.first_action,), counts=(self.actions,)
         )
-        values = as_numbers(action, "an action")
+        values = product.entries(action)
         batch = values.shape[: max(0, values.ndim - len(product.shape))]
         if values.shape != (*batch, *product.shape):
             raise ValueError(f"an action has shape {values.shape}, but its space has {product.shape}")
@@ -275,7 +321,16 @@ class EnvSpec(BaseModel, frozen=True, serialize_by_alias=True):
         return index if batch else int(index)
 
 
-def _nested(leaves: Mapping[tuple[str | int, ...], Any]) -> Any:
+def _joined(mask: Any, product: ActionProduct) -> np.ndarray:
+    """Gymnasium nests a mask for each entry as the action is nested."""
+    if isinstance(mask, Mapping):
+        mask = [reduce(getitem, leaf.path, mask) for leaf in product.leaves]
+    if isinstance(mask, Sequence) and not isinstance(mask, str):
+        return np.concatenate([_joined(each, product).ravel() for each in mask])
+    return as_numbers(mask, "an action mask")
+
+
+def _nested(leaves: Mapping[Keys, Any]) -> Any:
     """The dicts and tuples that have these values at these paths."""
     if () in leaves:
         return leaves[()]

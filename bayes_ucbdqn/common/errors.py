@@ -1,9 +1,12 @@
 """The errors that users see."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextvars import ContextVar
 from difflib import get_close_matches
 
 _LONGEST_LIST = 16
+# Raises `SystemExit` if the run has been told to stop. Whoever waits for an env calls it.
+CHECK_STOP = ContextVar[Callable[[], None]]("CHECK_STOP", default=lambda: None)
 
 
 class InputError(ValueError):

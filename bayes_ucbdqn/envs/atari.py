@@ -34,6 +34,7 @@ def without_wrap(reward: float, score: float) -> float:
 
 class AtariEnvs:
     notes: Sequence[str] = ()
+    has_time_limit = True
 
     def __init__(
         self, game: str, settings: EnvSettings, count: int, threads: int = 1, render: bool = False
@@ -53,7 +54,7 @@ class AtariEnvs:
         # The vector env cannot render, but a twin with the same seeds and actions plays the same game.
         colour: dict[str, Any] = {"grayscale": False, "img_height": 210, "img_width": 160}
         self._twin = AtariVectorEnv(game, count, **protocol, **colour) if render else None
-        self._pictures = np.empty(0, np.uint8)
+        self._frames = np.empty(0, np.uint8)
         self._lives = np.zeros(count, np.int32)
         self._scores = np.zeros(count)
         self.count = count
@@ -68,7 +69,7 @@ class AtariEnvs:
         screens: np.ndarray
         screens, info = self._envs.reset(seed=seeds, options={"reset_mask": which})
         if self._twin is not None:
-            self._pictures = self._twin.reset(seed=seeds, options={"reset_mask": which})[0]
+            self._frames = self._twin.reset(seed=seeds, options={"reset_mask": which})[0]
         self._lives, self._scores[which] = info["lives"], 0
         return self.spec.pack(screens[which])
 
@@ -78,7 +79,7 @@ class AtariEnvs:
             raise ValueError(f"{self._game} has {self.spec.actions} actions, so none is {actions.max()}")
         self._envs.send(actions)
         if self._twin is not None:
-            self._pictures = self._twin.step(actions)[0]
+            self._frames = self._twin.step(actions)[0]
 
     def recv(self) -> Step:
         screens, rewards, terminated, truncated, info = self._envs.recv()
@@ -91,7 +92,7 @@ class AtariEnvs:
         return Step(rows, rewards, terminated, truncated, life_lost)
 
     def render(self) -> np.ndarray:
-        return self._pictures[0, 0]
+        return self._frames[0, 0]
 
     def close(self) -> None:
         self._envs.close()
@@ -105,10 +106,10 @@ class AtariGame(gymnasium.Env):
     def __init__(self, game: str, settings: EnvSettings, render_mode: str | None = None) -> None:
         self._pooling = settings.screen_pooling
         settings = settings.model_copy(update={"screen_pooling": 1})  # an agent pools for itself
-        self._simulator = AtariEnvs(game, settings, 1, render=render_mode is not None)
+        self._emulator = AtariEnvs(game, settings, 1, render=render_mode is not None)
         self.render_mode = render_mode
         self.observation_space = Box(0, 255, _SCREEN.shape, np.uint8)
-        self.action_space = gymnasium.spaces.Discrete(self._simulator.spec.actions)
+        self.action_space = gymnasium.spaces.Discrete(self._emulator.spec.actions)
 
     def timed_and_pooled(self, spec: EnvSpec) -> EnvSpec:
         """Adds what the spaces of this game, which may be wrapped, do not say."""
@@ -124,16 +125,16 @@ class AtariGame(gymnasium.Env):
         super().reset(seed=seed)
         own = (options or {}).get(EMULATOR_SEED)
         seeds = draw_seeds(self.np_random, 1) if own is None else np.array([own])
-        rows = self._simulator.reset(np.array([True]), seeds)
+        rows = self._emulator.reset(np.array([True]), seeds)
         return rows.reshape(_SCREEN.shape), {}
 
     def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         if not self.action_space.contains(action):
             raise ValueError(f"the action {action!r} is not in {self.action_space}")
-        self._simulator.send(np.array([action], np.int64))
-        rows, rewards, terminated, truncated, life_lost, _ = self._simulator.recv()
+        self._emulator.send(np.array([action], np.int64))
+        rows, rewards, terminated, truncated, life_lost, _ = self._emulator.recv()
         info = {"life_lost": life_lost.item()}
         return rows.reshape(_SCREEN.shape), rewards.item(), terminated.item(), truncated.item(), info
 
     def render(self) -> Any:
-        return self._simulator.render() if self.render_mode else None
+        return self._emulator.render() if self.render_mode else None

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayes_ucbdqn.envs.vector_env import IDLE, UNSEEDED, EnvFailure, Step, VectorEnv, draw_seeds
+from bayes_ucbdqn.common.env_spec import EnvSpec
+from bayes_ucbdqn.envs.vector_env import IDLE, UNSEEDED, Step, VectorEnv, draw_seeds
 
 # A seeded Atari reset reloads the ROM, so an env is reseeded only once its log is this long.
 RESEED_AFTER_STEPS = 5_000
@@ -23,20 +24,33 @@ class Episode(NamedTuple):
     success: bool | None = None  # None unless the env says
 
 
-def push_rows(stacks: np.ndarray, rows: np.ndarray) -> None:
-    """Makes `rows` (E, bytes) the newest of `stacks` (E, k, bytes)."""
-    stacks[:, :-1] = stacks[:, 1:]
-    stacks[:, -1] = rows
+class Episodes:
+    """The episode that each of E envs is playing: its newest observations, its score and its steps."""
+
+    def __init__(self, count: int, frame_stack: int, spec: EnvSpec) -> None:
+        self.stacks = np.zeros((count, frame_stack, spec.observation_bytes), np.uint8)
+        self.scores = np.zeros(count)
+        self.steps = np.zeros(count, np.int64)
+
+    def begin(self, which: np.ndarray | slice, observations: np.ndarray) -> None:
+        self.stacks[which] = self.scores[which] = self.steps[which] = 0
+        self.stacks[which, -1] = observations
+
+    def advance(self, which: slice, observations: np.ndarray, rewards: np.ndarray) -> None:
+        stacks = self.stacks[which]
+        stacks[:, :-1] = stacks[:, 1:]
+        stacks[:, -1] = observations
+        self.scores[which] += rewards
+        self.steps[which] += 1
 
 
 class EnvBatch:
     def __init__(self, vector_env: VectorEnv, frame_stack: int, rng: np.random.Generator) -> None:
         self.vector_env = vector_env
         self.count = count = vector_env.count
-        self.stacks = np.zeros((count, frame_stack, vector_env.spec.observation_bytes), np.uint8)
+        self._playing = Episodes(count, frame_stack, vector_env.spec)
+        self.stacks = self._playing.stacks
         self._rng = rng
-        self._scores = np.zeros(count)
-        self._steps = np.zeros(count, np.int64)
         self._seeds = np.zeros(count, np.int64)
         self._logs = [array("i") for _ in range(count)]
         # The actions of a step that was sent but not received. After an env's failure, send them again.
@@ -56,7 +70,7 @@ class EnvBatch:
     def recv(self) -> tuple[Step, list[Episode]]:
         """The step, and the episodes that it ended. In `stacks`, their envs have started anew.
 
-        If an env fails, nothing has changed, so the state can be saved.
+        If an env fails or the wait is given up, nothing has changed, so the state can be saved.
         """
         assert self.unplayed is not None
         step = self.vector_env.recv()
@@ -64,17 +78,17 @@ class EnvBatch:
         if not ended:
             self._log(self.unplayed, step)
             return step, []
-        seeds, first_rows = self._restart(step.ended)
+        seeds, first_observations = self._restart(step.ended)
         self._log(self.unplayed, step)
-        lengths = self._steps * self.vector_env.spec.frames_per_step
+        scores, lengths = self._playing.scores, self._playing.steps * self.vector_env.spec.frames_per_step
         episodes = [
-            Episode(self._scores[i].item(), lengths[i].item(), not step.terminated[i], step.successes.get(i))
+            Episode(scores[i].item(), lengths[i].item(), not step.terminated[i], step.successes.get(i))
             for i in ended
         ]
         for index, seed in zip(ended, seeds, strict=True):
             if seed != UNSEEDED:
                 self._seeds[index], self._logs[index] = seed, array("i")
-        self._begin(step.ended, first_rows)
+        self._playing.begin(step.ended, first_observations)
         return step, episodes
 
     def state_dict(self) -> dict[str, Any]:
@@ -83,8 +97,8 @@ class EnvBatch:
             "seeds": self._seeds,
             "logs": [np.array(log, np.int32) for log in self._logs],
             "stacks": self.stacks,
-            "scores": self._scores,
-            "steps": self._steps,
+            "scores": self._playing.scores,
+            "steps": self._playing.steps,
             "unplayed": None if self.unplayed is None else self.unplayed.tolist(),
         }
 
@@ -116,24 +130,18 @@ class EnvBatch:
         self._advance(step)
 
     def _advance(self, step: Step) -> None:
-        push_rows(self.stacks, step.rows)
-        self._scores += step.rewards
-        self._steps += 1
+        self._playing.advance(slice(None), step.rows, step.rewards)
 
     def _restart(self, which: np.ndarray) -> tuple[list[int], np.ndarray]:
-        """Resets envs whose last step is not yet logged. Returns their seeds and first rows."""
+        """Resets envs whose last step is not yet logged. Returns their seeds and first observations."""
         before = self._rng.bit_generator.state
         due = [len(self._logs[index]) + 1 >= RESEED_AFTER_STEPS for index in np.flatnonzero(which)]
         seeds = [draw_seeds(self._rng, 1).item() if is_due else UNSEEDED for is_due in due]
         try:
             return seeds, self.vector_env.reset(which, np.array(seeds))
-        except EnvFailure:
+        except BaseException:
             self._rng.bit_generator.state = before
             raise
 
     def _reset(self, which: np.ndarray, seeds: np.ndarray) -> None:
-        self._begin(which, self.vector_env.reset(which, seeds))
-
-    def _begin(self, which: np.ndarray, rows: np.ndarray) -> None:
-        self.stacks[which] = self._scores[which] = self._steps[which] = 0
-        self.stacks[which, -1] = rows
+        self._playing.begin(which, self.vector_env.reset(which, seeds))

@@ -1,35 +1,50 @@
-"""From Gymnasium's spaces to the interface that an agent sees."""
+"""From Gymnasium's spaces to the env spec, with notes on what may surprise the user."""
 
 import math
+import sys
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
+import gymnasium
 import numpy as np
 from gymnasium import spaces
+from gymnasium.wrappers import NormalizeObservation, NormalizeReward
 
-from bayes_ucbdqn.common.env_spec import MASK_KEY, ActionProduct, Component, EnvSpec, in_a_line
+from bayes_ucbdqn.common.env_spec import (
+    MASK_KEY,
+    ActionLeaf,
+    ActionProduct,
+    Component,
+    EnvSpec,
+    Keys,
+    in_a_line,
+)
 from bayes_ucbdqn.common.errors import InputError, unknown_name
+from bayes_ucbdqn.envs.masks import mask_entry
 from bayes_ucbdqn.envs.settings import EnvSettings
 
 MOST_COMBINATIONS = 4096  # every head has an output for each
 _DEFAULTS = EnvSettings()
-
-Keys = tuple[str | int, ...]
+_MOST_USUAL_CHANNELS = 4
+_SMALLEST_IMAGE = 8  # a smaller 2-D array of wide integers is a table or a board
+_DIRECTIONS = 4  # in MiniGrid's full view, the state of the agent's cell
 
 
 def describe(
     observations: spaces.Space, actions: spaces.Space, settings: EnvSettings = _DEFAULTS, masks: bool = True
 ) -> EnvSpec:
-    """Without `masks`, a Dict's action mask is an input like any other, as it is in older runs."""
-    masked = masks and isinstance(observations, spaces.Dict) and MASK_KEY in observations.spaces
+    """Without `masks`, a Dict's action mask is an input like any other."""
+    spec = EnvSpec(parts=(), **_actions(actions))
+    key = mask_entry(observations, spec, settings.mask_key) if masks else None
     components = tuple(
         _component(space, path, settings)
-        for path, space in leaves(chosen(observations, settings.observation_keys))
-        if not (masked and path[0] == MASK_KEY)
+        for path, space in leaves(chosen(observations, settings.observation_keys, key or MASK_KEY))
+        if path[:1] != (key,)
     )
     if not components:
         raise InputError(f"nothing in the observations {observations} can be an input to a network")
-    return EnvSpec(parts=components, masked=masked, mask_in_observation=masked, **_actions(actions))
+    mask = {"masked": True, "mask_in_observation": True, "mask_key": key} if key else {}
+    return spec.model_copy(update={"components": components, **mask})
 
 
 def require_fit(stored: EnvSpec, found: EnvSpec) -> None:
@@ -41,7 +56,7 @@ def require_fit(stored: EnvSpec, found: EnvSpec) -> None:
         raise InputError("the run learnt with action masks, and this env gives none")
 
 
-def chosen(space: spaces.Space, keys: Sequence[str] = ()) -> spaces.Space:
+def chosen(space: spaces.Space, keys: Sequence[str] = (), mask_key: str = MASK_KEY) -> spaces.Space:
     """The space without the text in its Dicts, and with only `keys` and the action mask if keys are given."""
     if not isinstance(space, spaces.Dict):
         if keys:
@@ -50,7 +65,7 @@ def chosen(space: spaces.Space, keys: Sequence[str] = ()) -> spaces.Space:
     for key in keys:
         if key not in space.spaces:
             raise unknown_name("key in observation_keys", key, map(str, space.spaces))
-    wanted = [key for key in space.spaces if key in (*keys, MASK_KEY) or not (keys or is_text(space[key]))]
+    wanted = [key for key in space.spaces if key in (*keys, mask_key) or not (keys or is_text(space[key]))]
     return spaces.Dict([(key, chosen(space[key])) for key in wanted])
 
 
@@ -67,6 +82,13 @@ def leaves(space: spaces.Space, path: Keys = ()) -> Iterator[tuple[Keys, spaces.
         yield path, space
 
 
+def layers(env: gymnasium.Env) -> Iterator[gymnasium.Env]:
+    """The wrappers, outermost first, and then the env."""
+    yield env
+    if isinstance(env, gymnasium.Wrapper):
+        yield from layers(env.env)
+
+
 def _component(space: spaces.Space, path: Keys, settings: EnvSettings) -> Component:
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         return Component(path=path, kind="discrete", dtype="int32", **_choices(space))
@@ -80,9 +102,11 @@ def _component(space: spaces.Space, path: Keys, settings: EnvSettings) -> Compon
         )
     pixels = space.dtype == np.uint8 and space.high.max() == 255
     has_channels = len(space.shape) in (3, 4)
+    is_grey = len(space.shape) == 2 and space.dtype.kind in "iu" and space.high.max() >= 255
+    is_grey = is_grey and (space.dtype in (np.uint8, np.uint16) or min(space.shape) >= _SMALLEST_IMAGE)
     return Component(
         path=path,
-        kind="image" if has_channels or (len(space.shape) == 2 and pixels) else "vector",
+        kind="image" if has_channels or is_grey else "vector",
         shape=space.shape,
         dtype="uint8" if space.dtype in (np.uint8, np.bool_) else "float32",
         scale=1 / 255 if pixels else 1.0,
@@ -103,16 +127,26 @@ def _channel_axis(shape: tuple[int, ...], settings: EnvSettings) -> Literal["fir
 def _actions(space: spaces.Space) -> dict[str, Any]:
     if isinstance(space, spaces.Discrete):
         return {"actions": int(space.n), "first_action": int(space.start)}
-    if not isinstance(space, spaces.MultiDiscrete | spaces.MultiBinary):
-        kind = "continuous actions" if isinstance(space, spaces.Box) else "actions"
-        raise InputError(
-            f"the env has {kind} {space}; "
-            "Q-learning needs a Discrete action space, or a MultiDiscrete or MultiBinary one"
+    parts, starts, counts = list[ActionLeaf](), tuple[int, ...](), tuple[int, ...]()
+    for path, leaf in leaves(space):
+        if not isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
+            kind = "continuous actions" if isinstance(leaf, spaces.Box) else "actions"
+            raise InputError(
+                f"the env has {kind} {space}; Q-learning needs a Discrete action space, "
+                "or a MultiDiscrete or MultiBinary one, or a Dict or Tuple of these"
+            )
+        parts.append(ActionLeaf(path=path, shape=leaf.shape or (), dtype=str(leaf.dtype)))
+        choices = _choices(
+            spaces.MultiDiscrete(np.full(leaf.shape, 2)) if isinstance(leaf, spaces.MultiBinary) else leaf
         )
-    choices = (
-        spaces.MultiDiscrete(np.full(space.shape, 2)) if isinstance(space, spaces.MultiBinary) else space
-    )
-    product = ActionProduct(dtype=str(space.dtype), **_choices(choices))
+        starts += choices["starts"]
+        counts += choices["counts"]
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        product = ActionProduct(
+            shape=(len(counts),), dtype="int64", starts=starts, counts=counts, leaves=tuple(parts)
+        )
+    else:
+        product = ActionProduct(shape=parts[0].shape, dtype=parts[0].dtype, starts=starts, counts=counts)
     if (combinations := math.prod(product.counts)) > MOST_COMBINATIONS:
         raise InputError(
             f"the actions {space} have more than {MOST_COMBINATIONS:,} combinations, and Q-learning values "
@@ -125,13 +159,13 @@ def _choices(space: spaces.Discrete | spaces.MultiDiscrete) -> dict[str, Any]:
     counts = space.n if isinstance(space, spaces.Discrete) else space.nvec
     return {
         "shape": space.shape or (),
-        "starts": np.ravel(space.start).tolist(),
-        "counts": np.ravel(counts).tolist(),
+        "starts": tuple(np.ravel(space.start).tolist()),
+        "counts": tuple(np.ravel(counts).tolist()),
     }
 
 
 def _layout(spec: EnvSpec) -> list[str]:
-    """In words, what an env decides of an interface."""
+    """In words, what an env decides of a spec."""
     product = spec.action_product
     words = [
         f"{spec.actions} actions from {spec.first_action}" + (f" ({product})" if product else ""),
@@ -142,3 +176,64 @@ def _layout(spec: EnvSpec) -> list[str]:
         values = f"{each.counts} values from {each.starts}" if each.kind == "discrete" else each.dtype
         words.append(f"{each.label} as {each.stored_shape} of {values}{' up to 255' * pixels}")
     return words
+
+
+def with_symbols(spec: EnvSpec, env: gymnasium.Env, observation: Any) -> EnvSpec:
+    """MiniGrid declares its cells, (object, colour, state), as pixels. A wrapper may have drawn real ones."""
+    minigrid = sys.modules.get("minigrid")
+    if minigrid is None or not isinstance(env.unwrapped, minigrid.minigrid_env.MiniGridEnv):
+        return spec
+    tables = minigrid.core.constants
+    counts = len(tables.OBJECT_TO_IDX), len(tables.COLOR_TO_IDX), max(len(tables.STATE_TO_IDX), _DIRECTIONS)
+
+    def read(component: Component) -> Component:
+        like_pixels = component.channel_axis and component.scale != 1 and component.shape[-1] == len(counts)
+        if not like_pixels or (component.pick(observation) >= counts).any():
+            return component
+        changes = {"kind": "symbols", "counts": counts, "scale": 1.0, "channel_axis": "last"}
+        return component.model_copy(update=changes)
+
+    return spec.model_copy(update={"components": tuple(map(read, spec.components))})
+
+
+def notes_on(env: gymnasium.Env, spec: EnvSpec, settings: EnvSettings, first: Any) -> Iterator[str]:
+    """What may surprise the user. `first` is an observation."""
+    declared = dict(leaves(env.observation_space))
+    if not settings.observation_keys:
+        for path in filter(lambda path: is_text(declared[path]), declared):
+            yield f"the observation's entry {path[-1]!r} is text, and is left out"
+    for component in spec.components:
+        if settings.channel_axis == "auto" and _has_doubtful_channels(component):
+            yield (
+                f"{component.label} has shape {component.shape}, and is read with its channels "
+                f"{component.channel_axis}. If that is wrong, set channel_axis"
+            )
+        space, values = declared[component.path], component.pick(first)
+        if isinstance(space, spaces.Box) and values.size == space.low.size:
+            values = values.reshape(space.shape).astype(space.dtype)
+            if (outside := (values < space.low) | (values > space.high)).any():
+                yield f"{component.label} holds {values[outside][0]:g}, outside its Box. It is used as it is"
+    if any(isinstance(layer, NormalizeObservation) for layer in layers(env)):
+        yield (
+            "NormalizeObservation's statistics are not saved, so evaluation and the trained agent get other "
+            "inputs than training. Remove the wrapper and set normalize_observations = true"
+        )
+    if any(isinstance(layer, NormalizeReward) for layer in layers(env)):
+        yield (
+            "NormalizeReward's statistics are not saved, so returns are logged in changing units. "
+            "Name the env without the wrapper as eval_env"
+        )
+    if type(env.unwrapped).__module__.startswith("ale_py."):
+        yield (
+            "this Atari game runs as an ordinary Gymnasium env. For the Atari presets and normalised scores, "
+            "name the game alone, such as pong, without env_kwargs"
+        )
+
+
+def _has_doubtful_channels(component: Component) -> bool:
+    if component.kind != "image" or not component.channel_axis:
+        return False
+    first, middle, last = component.shape[-3:]
+    if middle in (first, last):
+        return first == last
+    return (first <= _MOST_USUAL_CHANNELS) == (last <= _MOST_USUAL_CHANNELS)

@@ -10,7 +10,7 @@ from bayes_ucbdqn.common.plugins import reference_to
 from bayes_ucbdqn.common.settings import Count
 from bayes_ucbdqn.envs.kwargs import decoded, encoded
 
-DEFAULT_STEP_CAP = 10_000
+DEFAULT_STEP_CAP = 100_000  # for an env without a time limit
 
 
 def listed(names: Any) -> Any:
@@ -22,7 +22,7 @@ def listed(names: Any) -> Any:
 
 def name_of(code: Any) -> Any:
     """The name under which a run stores the functions, classes and envs that Python callers may pass."""
-    if isinstance(code, gymnasium.Env):
+    if isinstance(code, gymnasium.Env | gymnasium.vector.VectorEnv):
         kind, spec = type(code.unwrapped), code.unwrapped.spec
         return f"{kind.__module__}:{spec.id if spec else kind.__qualname__}<instance>"
     return reference_to(code) if callable(code) else "" if code is None else code
@@ -51,6 +51,10 @@ class EnvSettings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
     observation_keys: Annotated[tuple[str, ...], BeforeValidator(listed)] = Field(
         default=(), description="The entries of a Dict observation that the agent sees. Empty: all of them."
     )
+    mask_key: str = Field(
+        default="auto",
+        description="The action mask's name in the observation or `info`. `auto`: any usual one. Or `none`.",
+    )
     channel_axis: Literal["auto", "first", "last"] = Field(
         default="auto", description="The axis of an image or a board that holds its channels."
     )
@@ -58,7 +62,7 @@ class EnvSettings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
         default=0,
         ge=0,
         lt=2**31,
-        description="Episodes are truncated here. 0: at the env's registered limit, or else at "
+        description="Episodes are truncated here. 0: at the env's own time limit, or else at "
         f"{DEFAULT_STEP_CAP:,} steps; on Atari at 108,000 frames.",
     )
     sticky_actions: float = Field(

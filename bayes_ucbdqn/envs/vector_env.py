@@ -51,10 +51,11 @@ class VectorEnv(Protocol):
     count: int
     spec: EnvSpec
     render_fps: float
+    has_time_limit: bool  # its own or the settings', and not only the default cap
     notes: Sequence[str]  # what a user should know of how the env is read
 
     def reset(self, which: np.ndarray, seeds: np.ndarray) -> np.ndarray:
-        """Resets the envs in the mask `which`, with a seed or `UNSEEDED` each; returns their rows."""
+        """Resets the envs in the mask `which`, with a seed or `UNSEEDED` each; returns their observations."""
 
     def send(self, actions: np.ndarray) -> None:
         """Starts a step, which may run in the background until `recv`."""
@@ -62,7 +63,7 @@ class VectorEnv(Protocol):
     def recv(self) -> Step: ...
 
     def render(self) -> np.ndarray:
-        """The first env's picture, uint8 (height, width, 3)."""
+        """The first env's frame, uint8 (height, width, 3)."""
 
     def close(self) -> None: ...
 

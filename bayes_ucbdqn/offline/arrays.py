@@ -113,13 +113,14 @@ class ArrayDataset:
         return cls("arrays", columns)
 
     def describe(self, settings: EnvSettings) -> EnvSpec:
-        """A single integer is the number of a state, and bytes in two or more dimensions are pixels."""
+        """A single integer is the number of a state, and integers in two or more dimensions may be pixels."""
         column = self._columns["observations"]
         space: spaces.Space
         if len(column.shape) == 1 and column.dtype.kind in "iu":
             space = spaces.Discrete(self._count("observations", "next_observations"))
-        elif len(column.shape) > 2 and column.dtype == np.uint8:
-            space = spaces.Box(0, 255, column.shape[1:], np.uint8)
+        elif len(column.shape) > 2 and column.dtype.kind in "iu":
+            limits = np.iinfo(column.dtype.type)
+            space = spaces.Box(limits.min, limits.max, column.shape[1:], column.dtype.type)
         elif column.dtype in (np.uint8, np.bool_):
             space = spaces.Box(0, 1, column.shape[1:], np.uint8)  # stored as bytes, and not scaled
         else:

@@ -1,7 +1,8 @@
-"""Logs the play of a trained agent as a Minari dataset."""
+"""Records the play of a trained agent as a Minari dataset."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
+from itertools import count, groupby, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,15 +11,13 @@ from gymnasium import spaces
 
 from bayes_ucbdqn.common.env_spec import MASK_KEY, EnvSpec
 from bayes_ucbdqn.common.errors import InputError
-from bayes_ucbdqn.deep.actor import Actor
-from bayes_ucbdqn.deep.networks.q_network import QNetwork
-from bayes_ucbdqn.envs.batch import push_rows
+from bayes_ucbdqn.envs.batch import Episode
 from bayes_ucbdqn.envs.observations import chosen
 from bayes_ucbdqn.envs.source import find_evaluation_env
-from bayes_ucbdqn.envs.vector_env import Step, VectorEnv, draw_seeds
+from bayes_ucbdqn.envs.vector_env import draw_seeds
 from bayes_ucbdqn.offline.minari_datasets import new_dataset_path, write_dataset
-from bayes_ucbdqn.runs.config.plan import CODE_SETTINGS, Plan
-from bayes_ucbdqn.runs.evaluation.episodes import evaluation_view
+from bayes_ucbdqn.runs.config.plan import CODE_SETTINGS
+from bayes_ucbdqn.runs.evaluation.episodes import Move, is_cut, play
 from bayes_ucbdqn.runs.seeds import stream
 from bayes_ucbdqn.runs.store.model import load_model
 from bayes_ucbdqn.runs.torch_state import torch_configured
@@ -27,6 +26,7 @@ from bayes_ucbdqn.runs.torch_state import torch_configured
 class Collected(NamedTuple):
     path: Path
     returns: list[float]  # of the episodes that were played to their end
+    cut: int  # those of them that a cap ended, and not the env
 
 
 def collect(
@@ -45,30 +45,37 @@ def collect(
     config, network = plan.config, agent.network
     if not (given.get("env") or config.env):
         raise InputError("the run learnt without an env, so name one: --env ENV")
-    source = find_evaluation_env(
-        given, {"env": config.env}
-    )  # the env of training, even if it has an eval_env
+    source = find_evaluation_env(given, {"env": config.env})  # training's, even if there is an eval_env
     # A dataset holds whole, single screens. Whoever learns from it shrinks and stacks them again.
     plain = config.model_copy(update={"frame_stack": 1, "screen_pooling": 1})
     with closing(source.single(plain)) as env:
-        space, actions = chosen(env.observation_space, config.observation_keys), env.action_space
-        registered = (
-            env.spec if space == env.observation_space else None
-        )  # it must give these very observations
+        space = chosen(env.observation_space, config.observation_keys, network.spec.mask_key)
+        actions = env.action_space
+        registered = env.spec if space == env.observation_space else None  # it must give these observations
+    rng, ended = stream(config.seed, "collection"), list[Episode]()
+    seeds = (draw_seeds(rng, 1).item() for _ in count())
     with (
-        closing(source.vector_env(plain, 1, stored=_unpooled(network.spec))) as simulator,
-        torch_configured(next(network.parameters()).device, config.threads or 1, config.precision),
+        closing(source.vector_env(plain, 1, stored=_unpooled(network.spec), seed=config.seed)) as played,
+        torch_configured(network.device, config.threads or 1, config.precision),
     ):
-        player = _Player(simulator, network, plan, check_stop)
+
+        def episodes() -> Iterator[dict[str, Any]]:
+            all_moves = islice(play(network, plan, [played], seeds, rng, check_stop), steps)
+            for _, group in groupby(all_moves, lambda move: move.number):
+                moves = list(group)
+                if moves[-1].result:
+                    ended.append(moves[-1].result)
+                yield _for_minari(moves, played.spec, space)
+
         path = write_dataset(
             dataset_id,
-            player.episodes(steps, space),
+            episodes(),
             spaces=(space, actions),
             registered=registered,
-            spec=simulator.spec,
+            spec=played.spec,
             description=f"{config.agent} on {source.name}, with epsilon {config.eval_epsilon:g}",
         )
-    return Collected(path, player.returns)
+    return Collected(path, [each.score for each in ended], sum(is_cut(each, plan, source) for each in ended))
 
 
 def _unpooled(spec: EnvSpec) -> EnvSpec:
@@ -76,60 +83,26 @@ def _unpooled(spec: EnvSpec) -> EnvSpec:
     return spec.model_copy(update={"components": components})
 
 
-class _Player:
-    def __init__(
-        self, simulator: VectorEnv, network: QNetwork, plan: Plan, check_stop: Callable[[], None]
-    ) -> None:
-        self.returns: list[float] = []
-        self._simulator, self._check_stop = simulator, check_stop
-        self._config, self._seen_as = plan.config, network.spec
-        self._rng = stream(plan.config.seed, "collection")
-        self._actor = Actor(network, evaluation_view(plan), plan.config, self._rng, envs=1)
-
-    def episodes(self, steps: int, space: spaces.Space) -> Iterator[dict[str, Any]]:
-        """In Minari's form. The one in which the steps run out ends as truncated."""
-        spec = self._simulator.spec
-        while steps:
-            seeds = draw_seeds(self._rng, 1)
-            first = self._simulator.reset(np.array([True]), seeds)
-            actions, played = zip(*self._play(first, steps), strict=True)
-            rows = np.concatenate([first, *(step.rows for step in played)])
-            rewards, terminated, truncated, life_lost = (
-                np.concatenate([getattr(step, name) for step in played])
-                for name in ("rewards", "terminated", "truncated", "life_lost")
-            )
-            if played[-1].ended.item():
-                self.returns.append(rewards.sum().item())
-            truncated[-1] |= not terminated[-1]
-            infos = {"life_lost": np.append(False, life_lost)} if life_lost.any() else {}
-            if spec.masked and not spec.mask_in_observation:
-                infos[MASK_KEY] = spec.mask_in(rows)
-            steps -= len(actions)
-            yield {
-                "seed": seeds.item(),
-                "observations": _as_declared(spec.observation(rows), space),
-                "actions": spec.env_action(np.concatenate(actions)),
-                "rewards": rewards,
-                "terminations": terminated,
-                "truncations": truncated,
-                "infos": infos,
-            }
-
-    def _play(self, row: np.ndarray, most_steps: int) -> Iterator[tuple[np.ndarray, Step]]:
-        spec, seen_as = self._simulator.spec, self._seen_as
-        stack = np.zeros((1, self._config.frame_stack, seen_as.observation_bytes), np.uint8)
-        self._actor.begin_episodes(np.array([0]))
-        for _ in range(most_steps):
-            self._check_stop()
-            is_pooled = seen_as.observation_bytes != spec.observation_bytes
-            push_rows(stack, seen_as.pack(spec.observation(row)) if is_pooled else row)
-            action = self._actor.act(stack, self._config.eval_epsilon)
-            self._simulator.send(action)
-            step = self._simulator.recv()
-            yield action, step
-            if step.ended.item():
-                return
-            row = step.rows
+def _for_minari(moves: list[Move], spec: EnvSpec, space: spaces.Space) -> dict[str, Any]:
+    """One episode. If the steps ran out in it, it ends as truncated."""
+    observations = np.concatenate([moves[0].first, *(move.step.rows for move in moves)])
+    rewards, terminated, truncated, life_lost = (
+        np.concatenate([getattr(move.step, name) for move in moves])
+        for name in ("rewards", "terminated", "truncated", "life_lost")
+    )
+    truncated[-1] |= not terminated[-1]
+    infos = {"life_lost": np.append(False, life_lost)} if life_lost.any() else {}
+    if spec.masked and not spec.mask_in_observation:
+        infos[MASK_KEY] = spec.mask_in(observations)
+    return {
+        "seed": moves[0].seed,
+        "observations": _as_declared(spec.observation(observations), space),
+        "actions": spec.env_action(np.concatenate([move.action for move in moves])),
+        "rewards": rewards,
+        "terminations": terminated,
+        "truncations": truncated,
+        "infos": infos,
+    }
 
 
 def _as_declared(observations: Any, space: spaces.Space) -> Any:

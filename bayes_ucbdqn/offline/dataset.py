@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from bayes_ucbdqn.common.env_spec import ActionProduct, Component, EnvSpec
+from bayes_ucbdqn.common.env_spec import ActionProduct, Component, EnvSpec, labelled
 from bayes_ucbdqn.common.errors import InputError
 from bayes_ucbdqn.common.files import digest
 from bayes_ucbdqn.envs.settings import EnvSettings
@@ -72,7 +72,7 @@ class Checker:
     def rows(self, name: str, observations: Any, spec: EnvSpec) -> np.ndarray:
         """T observations, stacked as Gymnasium stacks them, as (T, observation_bytes)."""
         for component in spec.components:
-            label = name + "".join(f"[{key!r}]" for key in component.path)
+            label = labelled(name, component.path)
             try:
                 values = reduce(getitem, component.path, observations)
             except (KeyError, IndexError, TypeError):
@@ -85,8 +85,13 @@ class Checker:
 
     def actions(self, values: np.ndarray, spec: EnvSpec) -> np.ndarray:
         """As indices."""
+        if (product := spec.action_product) and product.leaves:
+            try:
+                return spec.action_index(values)
+            except ValueError as error:
+                raise InputError(f"{self.place}: {error}") from error
         self.require_discrete(values)
-        if (product := spec.action_product) is None:
+        if product is None:
             first = spec.first_action
             return self.whole_numbers("actions", values, first, first + spec.actions - 1) - first
         self._require_shape("actions", values, product.shape)

@@ -14,6 +14,7 @@ from pydantic import TypeAdapter
 from bayes_ucbdqn.common.env_spec import MASK_KEY, EnvSpec
 from bayes_ucbdqn.common.errors import InputError, RunError
 from bayes_ucbdqn.common.plugins import import_extra
+from bayes_ucbdqn.envs.masks import USUAL_NAMES, mask_names
 from bayes_ucbdqn.envs.observations import describe
 from bayes_ucbdqn.envs.settings import EnvSettings
 from bayes_ucbdqn.offline.dataset import Checker, Steps
@@ -77,8 +78,10 @@ class MinariDataset:
             else each
             for each in spec.components
         )
-        masked = spec.masked or MASK_KEY in (next(self._read_episodes())["infos"] or {})
-        return spec.model_copy(update={"components": components, "masked": masked})
+        infos = next(self._read_episodes())["infos"] or {}
+        if not spec.masked and (key := _mask_key(infos, spec, mask_names(settings.mask_key))):
+            spec = spec.model_copy(update={"masked": True, "mask_key": key})
+        return spec.model_copy(update={"components": components})
 
     def read(self, spec: EnvSpec) -> Iterator[Steps]:
         actions = self._storage.action_space
@@ -127,8 +130,17 @@ def _steps(check: Checker, episode: Mapping[str, Any], spec: EnvSpec) -> Steps:
         )
     steps.truncated[-1:] |= ~steps.terminated[-1:]
     if spec.masked:
-        _apply_masks(check, rows[:, -spec.actions :], infos.get(MASK_KEY), steps.actions, spec)
+        masks = infos.get(_mask_key(infos, spec, (spec.mask_key, *USUAL_NAMES)))
+        _apply_masks(check, rows[:, -spec.actions :], masks, steps.actions, spec)
     return steps
+
+
+def _mask_key(infos: Mapping[str, Any], spec: EnvSpec, names: Iterable[str]) -> str | None:
+    for name in filter(infos.__contains__, names):
+        fits = np.shape(infos[name])[1:] in [(size,) for size in spec.mask_sizes]
+        if name == MASK_KEY or (fits and np.isin(infos[name], (0, 1)).all()):
+            return name
+    return None
 
 
 def _apply_masks(

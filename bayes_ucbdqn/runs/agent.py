@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bayes_ucbdqn.common.env_spec import MASK_KEY, EnvSpec
+from bayes_ucbdqn.common.env_spec import EnvSpec
 from bayes_ucbdqn.common.errors import InputError
 from bayes_ucbdqn.common.settings import merge, nested
 from bayes_ucbdqn.deep.networks.q_network import QNetwork
@@ -59,7 +59,7 @@ class TrainedAgent:
         """
         return self.network.spec.env_action(self._best([observation], [mask])[0])
 
-    def act_batch(self, observations: Any, masks: Any = None) -> np.ndarray:
+    def act_batch(self, observations: Any, masks: Any = None) -> Any:
         """An action for each observation, from a list of them or a batch as a vector env gives it."""
         spec = self.network.spec
         observations = _one_by_one(observations, spec)
@@ -124,6 +124,6 @@ def _one_by_one(batch: Any, spec: EnvSpec) -> list[Any]:
     paths: list[Any] = [component.path for component in spec.components]
     if not paths[0] or not isinstance(batch, Mapping if isinstance(paths[0][0], str) else tuple):
         return list(batch)
-    paths += [(MASK_KEY,)] if spec.mask_in_observation and MASK_KEY in batch else []
+    paths += [(spec.mask_key,)] if spec.mask_in_observation and spec.mask_key in batch else []
     entries = [reduce(getitem, path, batch) for path in paths]
     return [merge(*map(nested, paths, values)) for values in zip(*entries, strict=True)]

@@ -37,7 +37,7 @@ class Policy(nn.Module):
         self._spec, self._config = network.spec, plan.config
         self._view = evaluation_view(plan)
         indices = torch.arange(self._spec.actions).numpy()
-        self.env_actions = nn.Buffer(torch.from_numpy(self._spec.env_action(indices)).long())
+        self.env_actions = nn.Buffer(torch.from_numpy(self._spec.action_entries(indices)).long())
         self.eval()
 
     def examples(self) -> dict[str, Tensor]:

@@ -32,6 +32,7 @@ _EVALUATIONS = {
     "std_return": None,
     "human_normalized": "eval/human_normalized",
     "truncated": None,
+    "cut": None,
 }
 _METRICS = {
     "return": "train/return",

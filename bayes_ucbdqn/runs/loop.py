@@ -217,7 +217,7 @@ class Evaluating(Hook):
         run.logs.add(run.logs.evaluations, frames, row)
         run.write_checksums()
         self._evaluated_at = frames
-        score = describe_score(episodes, row["mean_return"], row["human_normalized"])
+        score = describe_score(episodes, row["mean_return"], row["human_normalized"], row["cut"])
         run.display.say(f"Evaluation at {run.now()}: {score}")
         self._keep_models(row["mean_return"])
         run.emit("evaluation", row)

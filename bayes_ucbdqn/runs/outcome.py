@@ -135,5 +135,7 @@ def describe_result(folder: RunFolder, unit: str) -> str:
         return f"Finished after {manifest.frames:,} {unit}, without an evaluation"
     row = rows[-1]
     normalized = float(row["human_normalized"]) if row["human_normalized"] else None
-    score = describe_score(int(row["episodes"]), float(row["mean_return"]), normalized)
+    score = describe_score(
+        int(row["episodes"]), float(row["mean_return"]), normalized, int(row.get("cut") or 0)
+    )
     return f"Final score after {int(row['frames']):,} {unit}: {score}"

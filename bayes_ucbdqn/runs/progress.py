@@ -13,6 +13,8 @@ from time import monotonic
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
+from bayes_ucbdqn.common.scores_text import format_score
+
 _RECENT_EPISODES = 20
 _RATE_WINDOW = 60  # showings over which frames/s is measured
 
@@ -76,7 +78,7 @@ class Display:
         self._marks.append((now, frames))
         rate = (frames - frames_then) / (now - then)
         left = timedelta(seconds=round(max(0, self._total - frames) / rate))
-        recent = f"return {fmean(self._scores):z.1f}  " if self._scores else ""
+        recent = f"return {format_score(fmean(self._scores), 1)}  " if self._scores else ""
         text = f"{frames:,}/{self._total:,} {self.unit}  {rate:,.0f} {self.unit}/s  {recent}{left} left"
         if self._bar:
             with _surviving_a_closed_stderr():

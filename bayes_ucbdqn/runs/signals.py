@@ -6,6 +6,8 @@ import threading
 from types import FrameType
 from typing import Any, Self
 
+from bayes_ucbdqn.common.errors import CHECK_STOP
+
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGUSR2, signal.SIGHUP)
 
 
@@ -31,9 +33,11 @@ class StopSignals:
             for number in STOP_SIGNALS:
                 if (number, signal.getsignal(number)) != (signal.SIGHUP, signal.SIG_IGN):  # as `nohup` has it
                     self._previous[number] = signal.signal(number, self._receive)
+        self._token = CHECK_STOP.set(self.check)
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        CHECK_STOP.reset(self._token)
         for number, handler in self._previous.items():
             signal.signal(number, signal.SIG_DFL if handler is None else handler)  # None: not set by Python
         if self._received[:1] == [signal.SIGINT] and isinstance(error, Stopped | None) and _is_interactive():

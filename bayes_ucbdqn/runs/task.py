@@ -12,7 +12,7 @@ from bayes_ucbdqn.deep.learning.learner import Learner
 from bayes_ucbdqn.deep.networks.q_network import QNetwork
 from bayes_ucbdqn.deep.replay.ring import Ring
 from bayes_ucbdqn.envs.batch import Episode
-from bayes_ucbdqn.envs.source import EnvSource, find_env
+from bayes_ucbdqn.envs.source import EnvSource, find_env, find_stored_env
 from bayes_ucbdqn.envs.vector_env import StopRule
 from bayes_ucbdqn.runs.config.plan import Plan, fingerprints_of, new_plan, require_a_stop_rule, stored_plan
 from bayes_ucbdqn.runs.progress import warn
@@ -97,8 +97,11 @@ class OnlineTask:
             require_a_stop_rule(env, plan.config, given)
         if env.factory and not env.is_instance and env.name == reference_to(env.factory):
             plan = replace(plan, fingerprints={**plan.fingerprints, **fingerprints_of({"env": env.factory})})
-        other = given.get("eval_env") or plan.config.eval_env  # the plan has refused code that is only stored
-        self._evaluation_env = find_env(other).for_run(given) if other else env
+        self._evaluation_env = env
+        if plan.config.eval_env:
+            named = given.get("eval_env")
+            other = find_env(named) if named else find_stored_env(plan.config.to_dict(), "eval_env")
+            self._evaluation_env = other.for_run(given)
         return plan
 
     def spec(self, plan: Plan, stored: EnvSpec | None) -> EnvSpec:
@@ -122,7 +125,9 @@ class OnlineTask:
 
     @contextmanager
     def trainer(self, plan: Plan, spec: EnvSpec, resources: Resources) -> Iterator[TrainerLike]:
-        vector_env = self._env.vector_env(plan.config, plan.config.num_envs, resources.threads, stored=spec)
+        vector_env = self._env.vector_env(
+            plan.config, plan.config.num_envs, resources.threads, stored=spec, seed=plan.config.seed
+        )
         with closing(vector_env):
             yield Trainer(plan, vector_env, resources)
 

@@ -5,7 +5,7 @@ import pytest
 
 from bayes_ucbdqn.envs import batch
 from bayes_ucbdqn.envs.batch import EnvBatch, Episode
-from bayes_ucbdqn.envs.settings import DEFAULT_STEP_CAP, EnvSettings
+from bayes_ucbdqn.envs.settings import EnvSettings
 from bayes_ucbdqn.envs.source import find_env
 from tests.support.envs import Scripted, Unseeded
 
@@ -37,9 +37,10 @@ def test_neighbouring_seeds_share_no_env():
 
 @pytest.mark.parametrize(
     ("env", "cap", "length"),
-    [("CliffWalking-v1", 0, DEFAULT_STEP_CAP), ("MountainCar-v0", 0, 200), ("MountainCar-v0", 300, 300)],
+    [("CliffWalking-v1", 0, 400), ("MountainCar-v0", 0, 200), ("MountainCar-v0", 300, 300)],
 )
-def test_an_episode_that_never_ends_is_truncated(env, cap, length):
+def test_an_episode_that_never_ends_is_truncated(env, cap, length, monkeypatch):
+    monkeypatch.setattr("bayes_ucbdqn.envs.making.DEFAULT_STEP_CAP", 400)
     envs, episodes = new_batch(env, 1, max_episode_frames=cap), []
     while not episodes:
         envs.send(np.array([0]))

@@ -9,7 +9,7 @@ import torch
 from gymnasium import spaces
 
 from bayes_ucbdqn import InputError, RunError
-from bayes_ucbdqn.envs.generic.faults import as_picture, warn_once
+from bayes_ucbdqn.envs.adapter import as_frame, warn_once
 from bayes_ucbdqn.envs.settings import EnvSettings
 from bayes_ucbdqn.envs.source import find_env
 from tests.support.envs import Fixed, first_step
@@ -88,17 +88,17 @@ RGB = np.arange(90, dtype=np.uint8).reshape(5, 6, 3)
     "picture", [RGB / 255, RGB * 1.0, RGB.astype(int), RGB.transpose(2, 0, 1), np.dstack([RGB, RGB[..., 0]])]
 )
 def test_a_picture_becomes_rgb(picture):
-    np.testing.assert_array_equal(as_picture(picture), RGB, strict=True)
+    np.testing.assert_array_equal(as_frame(picture), RGB, strict=True)
 
 
 def test_a_grey_picture_stays_grey():
-    np.testing.assert_array_equal(as_picture(RGB[..., 0]), RGB[..., [0, 0, 0]], strict=True)
+    np.testing.assert_array_equal(as_frame(RGB[..., 0]), RGB[..., [0, 0, 0]], strict=True)
 
 
 @pytest.mark.parametrize("picture", [RGB - 1.0, [RGB, RGB], np.zeros((5, 6, 7)), np.zeros(5)])
 def test_a_picture_that_could_mean_anything_is_refused(picture):
-    with pytest.raises(ValueError, match="a picture must"):
-        as_picture(picture)
+    with pytest.raises(ValueError, match="a frame must"):
+        as_frame(picture)
 
 
 @pytest.mark.parametrize("method", ["__init__", "reset", "step"])

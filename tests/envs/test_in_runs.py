@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 from pathlib import Path
 
 import gymnasium
@@ -9,7 +10,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from bayes_ucbdqn import InputError, RunError, train
+from bayes_ucbdqn import InputError, RunError, evaluate, read_run, train
 from tests.support import runs
 from tests.support.envs import Fixed
 from tests.support.runs import assert_same_run, rows
@@ -163,3 +164,46 @@ class Winning(Fixed):
 
 def test_an_own_env_may_bring_a_stop_rule(tmp_path):
     assert tiny_run(tmp_path, Winning, num_envs=1, stop_when_solved=True).frames == 3
+
+
+class Tutorial(Fixed):
+    """Draws from the global generators, also while it is made."""
+
+    def __init__(self):
+        super().__init__()
+        self.offset = random.random()
+
+    def step(self, action):
+        return 0, self.offset + np.random.randn() + random.gauss(), np.random.rand() < 0.5, False, {}  # noqa: NPY002
+
+
+def test_global_generators_follow_the_runs_seed_wherever_the_envs_live(tmp_path):
+    def returns(folder, **settings):
+        agent = train(Tutorial, out=tmp_path / folder, progress=False, **{"frames": 160} | settings)
+        assert json.loads((agent.folder / "run.json").read_text())["exact"]
+        return read_run(agent.folder).episodes["return"].tolist()
+
+    before = np.random.get_state(), random.getstate()  # noqa: NPY002
+    apart = returns("apart", env_processes=True, final_eval_episodes=2)
+    assert len(set(apart)) == len(apart) > 50
+    returns("resumed", frames=80, eval_period_frames=16)
+    assert returns("resumed") == apart
+    assert not set(returns("other", seed=1)) & set(apart)
+    np.testing.assert_equal((np.random.get_state(), random.getstate()), before)  # noqa: NPY002
+
+
+@pytest.mark.parametrize("mode", [None, "sync"])
+def test_a_vector_env_trains_and_evaluates(tmp_path, mode):
+    usual = gymnasium.make_vec("CartPole-v1", 3, mode)
+    agent = train(usual, frames=30, out=tmp_path, final_eval_episodes=1, progress=False)
+    assert (read_run(tmp_path).config["num_envs"], evaluate(tmp_path).env) == (3, "CartPole-v1")
+    short = gymnasium.make_vec("CartPole-v1", 2, mode, max_episode_steps=3)
+    assert evaluate(agent, 2, env=short).returns == [3, 3]
+
+
+def test_each_function_of_a_vector_env_is_used(tmp_path):
+    vector = gymnasium.vector.SyncVectorEnv([with_bonus, without_bonus])
+    train(vector, frames=20, out=tmp_path, final_eval_episodes=2, progress=False)
+    assert (scores(tmp_path, "episodes"), scores(tmp_path, "evaluations")) == ({1, 5}, {3})
+    with pytest.raises(InputError, match="cannot make those of ClipReward"):
+        train(gymnasium.wrappers.vector.ClipReward(vector, 0, 1), out=tmp_path / "other")

@@ -25,6 +25,18 @@ def test_images_match_the_plain_conversion(shape):
     assert image.is_contiguous(memory_format=torch.channels_last)
 
 
+def test_a_depth_image_is_an_image_and_loses_nothing():
+    depths = np.uint16([[0, 1, 257], [40_000, 65_534, 65_535]])
+    spec = describe(spaces.Box(0, 65_535, (2, 3), np.uint16), spaces.Discrete(2))
+    assert spec.components[0].kind == "image"
+    np.testing.assert_array_equal(spec.observation(spec.pack(depths)[0]), depths)
+
+
+@pytest.mark.parametrize(("shape", "kind"), [((32, 32), "image"), ((10, 3), "vector")])
+def test_a_small_table_of_integers_is_no_image(shape, kind):
+    assert describe(spaces.Box(0, 999, shape, np.int32), spaces.Discrete(2)).components[0].kind == kind
+
+
 def test_vectors_and_one_hot_codes_are_joined():
     space = spaces.Dict(a=spaces.MultiBinary(1), b=spaces.Discrete(3, start=4), c=spaces.Box(-9, 9, (2,)))
     [vector] = round_trip(space, {"a": [1], "b": 6, "c": [0.5, -2]})

@@ -1,12 +1,14 @@
+import json
 import multiprocessing
 import os
 import signal
+import time
 from contextlib import closing
 
 import numpy as np
 import pytest
 
-from bayes_ucbdqn import InputError, RunError
+from bayes_ucbdqn import InputError, RunError, train
 from bayes_ucbdqn.envs.settings import EnvSettings
 from bayes_ucbdqn.envs.source import find_env
 from tests.support.envs import Fixed, first_step
@@ -90,3 +92,32 @@ def test_a_simulator_that_fills_its_process_needs_the_setting():
     with pytest.raises(InputError, match="env_processes = true"):
         find_env(Single).probe(EnvSettings())
     assert find_env(Single).probe(APART)[0].actions == 3
+
+
+@pytest.mark.parametrize("method", ["step", "reset"])
+def test_an_env_that_hangs_does_not_keep_the_run_from_saving(tmp_path, method):
+    class Hangs(Fixed):
+        steps = 0
+
+        def step(self, action):
+            self.steps += 1
+            self.hang_in("step")
+            return 0, 1.0, True, False, {}
+
+        def reset(self, **options):
+            self.hang_in("reset")
+            return 0, {}
+
+        def hang_in(self, name):
+            if name == method and self.steps == 5:
+                os.kill(os.getppid(), signal.SIGTERM)
+                time.sleep(600)
+
+    with pytest.raises(SystemExit, match=str(128 + signal.SIGTERM)):
+        train(Hangs, num_envs=1, env_processes=True, out=tmp_path, progress=False)
+    assert json.loads((tmp_path / "run.json").read_text())["frames"] == 4
+
+
+def test_a_pools_worker_is_told_why_it_cannot_start_processes():
+    with multiprocessing.Pool(1) as pool, pytest.raises(InputError, match="ProcessPoolExecutor"):
+        pool.apply(first_step, ["CartPole-v1"], {"env_processes": True})

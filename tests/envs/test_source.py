@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from bayes_ucbdqn import InputError, make_env
+from bayes_ucbdqn import InputError, RunError, make_env
 from bayes_ucbdqn.envs.batch import EnvBatch
 from bayes_ucbdqn.envs.settings import EnvSettings
-from bayes_ucbdqn.envs.source import find_env
+from bayes_ucbdqn.envs.source import find_env, find_evaluation_env
 from tests.support.envs import Fixed, first_step
 
 DOOR_KEY = "minigrid:MiniGrid-DoorKey-5x5-v0"
@@ -101,3 +101,38 @@ def test_make_env_pads_as_training_does():
     envs.start()
     observation, _ = make_env(odd_starts, frame_stack=3).reset()
     np.testing.assert_array_equal(envs.vector_env.spec.pack(observation), envs.stacks[0])
+
+
+def test_an_id_that_is_registered_on_request_needs_the_user_to_name_it(tmp_path, monkeypatch):
+    (tmp_path / "arcade-1.dist-info").mkdir()
+    (tmp_path / "arcade-1.dist-info/METADATA").write_text("Name: arcade\nVersion: 1\n")
+    (tmp_path / "arcade-1.dist-info/entry_points.txt").write_text(
+        "[gymnasium.envs]\nArcade = arcade:register\n"
+    )
+    (tmp_path / "arcade.py").write_text(
+        "from tests.support.envs import Scripted, gymnasium\n"
+        "def register(): gymnasium.register('Arcade/Breakout-v1', Scripted)"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(InputError, match=r"never imports code.*--env Arcade/Breakout-v1"):
+        find_evaluation_env({}, {"env": "Arcade/Breakout-v1"})
+    assert "arcade" not in sys.modules
+    assert first_step("Arcade/Breakout-v1")[0].actions == 3
+    del gymnasium.registry["Arcade/Breakout-v1"], sys.modules["arcade"]
+
+
+OldEnv = type("Env", (), {"__module__": "gym.core"})
+
+
+@pytest.mark.parametrize(
+    "env",
+    [
+        OldEnv(),
+        OldEnv,
+        type("NoSeed", (Fixed,), {"reset": lambda self: 0}),
+        type("FourValues", (Fixed,), {"step": lambda self, action: (0, 0, False, {})}),
+    ],
+)
+def test_an_env_for_the_old_gym_is_told_the_remedy(env):
+    with pytest.raises((InputError, RunError), match=r"old Gym.*shimmy"):
+        first_step(env)

@@ -131,6 +131,7 @@ def test_a_table_as_people_save_it_reads_like_a_clean_one(tmp_path):
         (np.ones((40, 3), int), "vector", "float32", 1),
         (np.ones((40, 3), bool), "vector", "uint8", 1),
         (np.ones((40, 8, 8), np.uint8), "image", "uint8", 1 / 255),
+        (np.ones((40, 8, 8), np.uint16), "image", "float32", 1),
     ],
 )
 def test_the_dtype_says_what_an_observation_is(observations, kind, dtype, scale, tmp_path):

@@ -10,7 +10,7 @@ from gymnasium import spaces
 
 import bayes_ucbdqn
 from bayes_ucbdqn import InputError
-from tests.support.envs import Corridor, Faulty
+from tests.support.envs import Corridor, Faulty, Fixed
 from tests.support.logs import tiny_offline
 from tests.support.runs import TINY_ATARI, tiny_run, weights
 
@@ -113,7 +113,11 @@ def test_dicts_masks_and_actions_with_several_entries_go_through(tmp_path):
         tiny_offline("shop-v0", tmp_path / "forbidden")
 
 
-@pytest.mark.parametrize("env", [Corridor, "minigrid:MiniGrid-Empty-5x5-v0"])
+def with_dict_actions():
+    return Fixed(actions=spaces.Dict(a=spaces.Discrete(2), b=spaces.MultiDiscrete([2, 3])))
+
+
+@pytest.mark.parametrize("env", [Corridor, with_dict_actions, "minigrid:MiniGrid-Empty-5x5-v0"])
 def test_a_dataset_is_read_as_its_env_is(env, tmp_path):
     run = tiny_run(tmp_path / "run", env, frames=10, max_episode_frames=10)
     collect(run.folder, {"env": env}, steps=12, dataset_id="a-v0")

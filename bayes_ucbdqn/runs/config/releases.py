@@ -27,6 +27,7 @@ MEANT_WHEN_MISSING: dict[str, Any] = {
     "target_rate": 1.0,
     "epsilon_hold_steps": 1,
     "observation_keys": [],
+    "mask_key": "action_mask",
     "channel_axis": "auto",
     "wrappers": [],
     "eval_env": "",

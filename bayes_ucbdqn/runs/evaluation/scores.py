@@ -17,6 +17,7 @@ class EvaluationResult:
     std_return: float
     human_normalized: float | None  # None without a baseline
     truncated: int  # a count of episodes
+    cut: int  # those of them that a cap ended, and not the env
 
 
 def human_normalized(game: str, score: games.Score) -> games.Score:
@@ -29,8 +30,8 @@ def human_normalized(game: str, score: games.Score) -> games.Score:
     return games.normalize(found, score)
 
 
-def describe_score(episodes: float, mean_return: float, normalized: float | None) -> str:
-    text = (
-        f"mean return {format_score(mean_return)} over {episodes:.0f} episode{'' if episodes == 1 else 's'}"
-    )
-    return text if normalized is None else f"{text}, human-normalised {normalized:z.3f}"
+def describe_score(episodes: int, mean_return: float, normalized: float | None, cut: int = 0) -> str:
+    text = f"mean return {format_score(mean_return)} over {episodes} episode{'s' * (episodes != 1)}"
+    if normalized is not None:
+        text += f", human-normalised {normalized:z.3f}"
+    return f"{text}. Not a whole score: {cut} cut short. max_episode_frames sets the cap" if cut else text

@@ -1,4 +1,4 @@
-"""Writes pictures as an MP4 or a GIF."""
+"""Writes frames as an MP4 or a GIF."""
 
 import os
 from collections.abc import Generator
@@ -11,7 +11,7 @@ from PIL import Image
 from bayes_ucbdqn.common.errors import InputError
 from bayes_ucbdqn.common.plugins import import_extra
 
-LONGEST_GIF = 2_000  # pictures; a GIF is built in memory
+LONGEST_GIF = 2_000  # frames; a GIF is built in memory
 
 
 class Mp4:
@@ -20,15 +20,15 @@ class Mp4:
         self._ffmpeg = import_extra("imageio_ffmpeg", extra="video")
         self._encoder: Generator[None, Any, None] | None = None
 
-    def add(self, picture: np.ndarray, fps: float) -> None:
+    def add(self, frame: np.ndarray, fps: float) -> None:
         if self._encoder is None:
-            size = picture.shape[1], picture.shape[0]
+            size = frame.shape[1], frame.shape[0]
             target = str(self._path.absolute())  # so that ffmpeg cannot take it for an option or a URL
             self._encoder = self._ffmpeg.write_frames(
                 target, size, fps=fps, quality=8, macro_block_size=2, ffmpeg_log_level="error"
             )
             next(self._encoder)
-        self._encoder.send(np.ascontiguousarray(picture))
+        self._encoder.send(np.ascontiguousarray(frame))
 
     def close(self) -> None:
         if self._encoder:
@@ -40,10 +40,10 @@ class Gif:
         self._path = path
         self._images: list[Image.Image] = []
 
-    def add(self, picture: np.ndarray, fps: float) -> None:
+    def add(self, frame: np.ndarray, fps: float) -> None:
         self._milliseconds = max(20, round(1000 / fps))  # viewers slow down anything faster
         if len(self._images) < LONGEST_GIF:
-            self._images.append(Image.fromarray(picture).quantize())
+            self._images.append(Image.fromarray(frame).quantize())
 
     def close(self) -> None:
         if self._images:

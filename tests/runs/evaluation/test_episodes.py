@@ -1,3 +1,6 @@
+import json
+
+import gymnasium
 import numpy as np
 import pytest
 
@@ -5,7 +8,7 @@ import bayes_ucbdqn
 from bayes_ucbdqn.envs.source import find_env
 from bayes_ucbdqn.runs.config.plan import new_plan
 from bayes_ucbdqn.runs.evaluation.episodes import evaluate
-from tests.support.envs import Scripted
+from tests.support.envs import Fixed, Scripted
 from tests.support.runs import TINY_ATARI, exit_code, new_process, rows, tiny_run, trainer_for, weights
 
 
@@ -47,7 +50,45 @@ def test_a_loaded_agent_sees_make_envs_screens_as_training_saw_them(tmp_path):
     [evaluation] = rows(tmp_path / "evaluations.csv")
     assert float(evaluation["mean_return"]) == score > 0
     assert float(evaluation["human_normalized"]) == pytest.approx((score - 307.3) / (6951.6 - 307.3))
-    assert evaluation["truncated"] == "1"
+    assert evaluation["truncated"] == evaluation["cut"] == "1"
     assert agent.q_values(observation).shape == (10, 9)
     with pytest.raises(ValueError, match="4 stacked"):
         agent.act(observation[-1])
+
+
+class Long(Fixed):
+    def __init__(self, length=10_050):
+        super().__init__()
+        self.length = length
+
+    def reset(self, **options):
+        self.steps = 0
+        return 0, {}
+
+    def step(self, action):
+        self.steps += 1
+        return 0, 1.0, self.steps == self.length, False, {}
+
+
+@pytest.mark.parametrize(
+    "env", [Long, lambda: gymnasium.Wrapper(gymnasium.wrappers.TimeLimit(Long(0), 10_050))]
+)
+def test_a_long_episode_is_played_whole(env, tmp_path):
+    # Random actions spare the network's time.
+    bayes_ucbdqn.train(env, frames=8, final_eval_episodes=1, eval_epsilon=1, out=tmp_path, progress=False)
+    [row] = rows(tmp_path / "evaluations.csv")
+    assert (row["mean_return"], row["cut"]) == ("10050.0", "0")
+
+
+@pytest.mark.parametrize(("limit", "score"), [(0, 20), (30, 30)])
+def test_a_score_that_a_cap_has_cut_says_so_everywhere(limit, score, cli, tmp_path, monkeypatch):
+    monkeypatch.setattr("bayes_ucbdqn.runs.evaluation.episodes._ENDLESS_STEPS", 20)
+    monkeypatch.setattr("bayes_ucbdqn.runs.evaluation.episodes.DEFAULT_STEP_CAP", 200)
+    trained = cli(
+        "train", "CliffWalking-v1", "--frames", 8, "--out", tmp_path, f"--set=max_episode_frames={limit}"
+    )
+    for text in trained.out, trained.err, cli("evaluate", tmp_path).out:
+        assert "Not a whole score: 20 cut short" in text
+    result = json.loads(cli("evaluate", tmp_path, "--json").out)
+    assert result["cut"] == 20
+    assert result["mean_return"] <= -score
