@@ -59,9 +59,9 @@ class MaskFinder:
 
     def __init__(self, env: gymnasium.Env, spec: EnvSpec, mask_key: str) -> None:
         self._env, self._spec = env, spec
-        self._keys = names = mask_names(mask_key)
-        self._certain = MASK_KEY, _METHOD, mask_key
-        members = (_METHOD,) if mask_key == MASK_KEY else names
+        self._keys = mask_names(mask_key)
+        self._certain = MASK_KEY, _METHOD, mask_key  # under these, what is no mask is an error
+        members = (_METHOD,) if mask_key == MASK_KEY else self._keys
         self._members = [name for name in members if self._is_readable(name, mask_key)]
 
     def find(self, info: Mapping[str, Any]) -> Any:

@@ -15,8 +15,7 @@ from bayes_ucbdqn.common.env_spec import EnvSpec
 from bayes_ucbdqn.common.errors import InputError, unknown_name
 from bayes_ucbdqn.common.plugins import import_extra, import_object, import_user_module, is_reference
 from bayes_ucbdqn.envs.atari import AtariEnvs, AtariGame
-from bayes_ucbdqn.envs.deep_sea import NumberedDeepSea, find_sea
-from bayes_ucbdqn.envs.deep_sea.score import Tally
+from bayes_ucbdqn.envs.deep_sea import NumberedDeepSea, Tally, find_sea
 from bayes_ucbdqn.envs.games import find_game, playable_games
 from bayes_ucbdqn.envs.making import (
     OLD_GYM,

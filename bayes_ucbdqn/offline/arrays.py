@@ -15,7 +15,6 @@ from numpy.lib import format as npy
 
 from bayes_ucbdqn.common.env_spec import EnvSpec
 from bayes_ucbdqn.common.errors import InputError
-from bayes_ucbdqn.common.machine import available_memory, format_bytes
 from bayes_ucbdqn.envs.observations import describe
 from bayes_ucbdqn.envs.settings import EnvSettings
 from bayes_ucbdqn.offline.dataset import Checker, Steps
@@ -60,7 +59,6 @@ class StoredArray:
     def pieces(self, rows: int) -> Iterator[np.ndarray]:
         with _opened(self._path) as archive, archive.open(f"{self._name}.npy") as file:
             if self._by_column:  # as pandas hands out tables: no row is complete before the file's end
-                self._require_room()
                 whole = npy.read_array(file, allow_pickle=False)
                 yield from (whole[start : start + rows] for start in range(0, len(whole), rows))
                 return
@@ -69,13 +67,6 @@ class StoredArray:
                 shape = min(rows, self.shape[0] - start), *self.shape[1:]
                 data = file.read(math.prod(shape) * self.dtype.itemsize)
                 yield np.frombuffer(data, self.dtype).reshape(shape)
-
-    def _require_room(self) -> None:
-        if (size := math.prod(self.shape) * self.dtype.itemsize) > available_memory():
-            raise InputError(
-                f"{self._path}: {self._name} is stored by column, and its {format_bytes(size)} do not fit in "
-                "memory. Pass it through numpy.ascontiguousarray before saving"
-            )
 
 
 def _read_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:

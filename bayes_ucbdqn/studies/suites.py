@@ -3,7 +3,7 @@
 from functools import cache
 from importlib.resources import files
 
-from bayes_ucbdqn.envs.deep_sea.score import SCORED_SIZES
+from bayes_ucbdqn.envs.deep_sea import SCORED_SIZES
 from bayes_ucbdqn.envs.games import baselines
 
 _ATARI_100K = """

@@ -7,8 +7,7 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 
 from bayes_ucbdqn import InputError, make_env
-from bayes_ucbdqn.envs.deep_sea import DeepSea, Sea, find_sea
-from bayes_ucbdqn.envs.deep_sea.score import Tally
+from bayes_ucbdqn.envs.deep_sea import DeepSea, Sea, Tally, find_sea
 
 
 def dive(env, moves):

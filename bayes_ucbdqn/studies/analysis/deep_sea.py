@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from statistics import fmean, median
 from typing import Any
 
-from bayes_ucbdqn.envs.deep_sea.score import MOST_EPISODES, SCORED_SIZES
+from bayes_ucbdqn.envs.deep_sea import MOST_EPISODES, SCORED_SIZES
 from bayes_ucbdqn.studies.names import counted, listed
 from bayes_ucbdqn.studies.scores.results import DeepSeaResult, grouped
 from bayes_ucbdqn.studies.tables import Cell, Table

@@ -13,7 +13,7 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 from matplotlib.transforms import Bbox
 
 from bayes_ucbdqn.common.outputs import LITERAL_LABELS
-from bayes_ucbdqn.envs.deep_sea.score import MOST_EPISODES
+from bayes_ucbdqn.envs.deep_sea import MOST_EPISODES
 from bayes_ucbdqn.envs.games import baselines
 from bayes_ucbdqn.studies.analysis.comparison import Comparison
 from bayes_ucbdqn.studies.analysis.deep_sea import Scaling, episodes_to_solve, median_episodes

@@ -13,8 +13,7 @@ import pandas as pd
 
 from bayes_ucbdqn.common.errors import InputError
 from bayes_ucbdqn.common.machine import usable_cores
-from bayes_ucbdqn.envs.deep_sea import Sea, find_sea
-from bayes_ucbdqn.envs.deep_sea.score import Tally
+from bayes_ucbdqn.envs.deep_sea import Sea, Tally, find_sea
 from bayes_ucbdqn.envs.games import FRAME_CAP, FRAMES_PER_STEP, find_game
 from bayes_ucbdqn.runs.store.folder import FREE_SETTINGS, RunFolder
 from bayes_ucbdqn.runs.store.reading import read_log

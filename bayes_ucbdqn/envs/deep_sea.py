@@ -1,7 +1,7 @@
-"""Deep Sea (Osband et al.), with the dynamics of bsuite: the rules, and a Gymnasium env that plays them."""
+"""Deep Sea (Osband et al.), with bsuite's dynamics and its rule for when a sea is solved."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -11,6 +11,8 @@ from bayes_ucbdqn.common.errors import InputError
 
 DEFAULT_MAPPING_SEED = 42
 MAX_SIZE = 1000
+MOST_EPISODES = 10_000
+SCORED_SIZES = range(10, 51, 2)
 _COST_OF_ALL_MOVES = 0.01
 
 
@@ -116,6 +118,43 @@ class NumberedDeepSea(DeepSea):
 
     def _observation(self) -> int:
         return min(self._row * self.rules.size + self._column, self.rules.size**2)
+
+
+class Tally:
+    """Solved once under 90% of all episodes were bad; if stochastic, under 80%, from episode 100 on."""
+
+    def __init__(self, sea: Sea) -> None:
+        self.episodes = 0
+        self.solved_at: int | None = None
+        self._bad = 0
+        self._bad_percent, self._first = (80, 100) if sea.stochastic else (90, 1)
+        self._last = min(MOST_EPISODES, 2**sea.size + 99)  # after that, dithering would solve it too
+
+    def __str__(self) -> str:
+        if self.solved_at:
+            return (
+                f"Solved at episode {self.solved_at:,}, by bsuite's rule. "
+                "It counts training's episodes, so an evaluation may still miss the treasure"
+            )
+        return f"Not solved {'in time' if self.is_decided else 'yet'}, after {self.episodes:,} episodes"
+
+    @property
+    def is_decided(self) -> bool:
+        """Solved, or so many episodes were bad that no later ones could solve it in time."""
+        return self.solved_at is not None or self.episodes >= self._last or not self._would_pass(self._last)
+
+    def extend(self, successes: Iterable[bool]) -> None:
+        """Counts episodes, up to the one that decides."""
+        for success in successes:
+            if self.is_decided:
+                return
+            self.episodes += 1
+            self._bad += not success
+            if self.episodes >= self._first and self._would_pass(self.episodes):
+                self.solved_at = self.episodes
+
+    def _would_pass(self, episodes: int) -> bool:
+        return 100 * self._bad < self._bad_percent * episodes
 
 
 for _id, _sea in _REGISTERED.items():
