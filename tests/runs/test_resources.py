@@ -17,6 +17,7 @@ from tests.support.games import Sampled
 from tests.support.runs import exit_code, new_process, tiny_run
 
 GB = 10**9
+CFS = "cpu,cpuacct/cpu.cfs_"
 VECTOR = spaces.Box(-1, 1, (4,))
 
 
@@ -63,6 +64,25 @@ def test_a_cgroups_room_is_its_limit_less_what_it_cannot_give_up(
     monkeypatch.setattr(machine, "_CGROUPS", tmp_path)
     monkeypatch.setattr(machine, "_MEMBERSHIP", tmp_path / "membership")
     assert machine.available_memory() == 400
+
+
+@pytest.mark.parametrize(
+    ("line", "files", "cores"),
+    [
+        ("0::/job/step", {"job/cpu.max": "250000 100000", "job/step/cpu.max": "max 100000"}, 2),
+        ("0::/", {"cpu.max": "50000 100000"}, 1),
+        ("3:cpu,cpuacct:/docker/1", {f"{CFS}quota_us": "300000", f"{CFS}period_us": "100000"}, 3),
+        ("3:cpu,cpuacct:/", {f"{CFS}quota_us": "-1", f"{CFS}period_us": "100000"}, 64),
+    ],
+)
+def test_a_cgroups_cpu_quota_limits_the_cores(tmp_path, monkeypatch, line, files, cores):
+    for name, text in (files | {"membership": line}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{text}\n")
+    monkeypatch.setattr(machine, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(machine, "_MEMBERSHIP", tmp_path / "membership")
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
+    assert machine.usable_cores() == cores
 
 
 def test_running_out_of_memory_all_the_same_is_a_plain_error(tmp_path, monkeypatch):
