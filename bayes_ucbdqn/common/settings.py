@@ -8,7 +8,6 @@ from os import PathLike
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
-from charset_normalizer import from_path
 from pydantic import BaseModel, BeforeValidator, ValidationError
 
 from bayes_ucbdqn.common.errors import InputError, unknown_name
@@ -62,7 +61,7 @@ def merge(*layers: Mapping[str, Any]) -> dict[str, Any]:
     return merged
 
 
-def nested(path: Sequence[str], value: Any) -> dict[str, Any]:
+def nested(path: Sequence[Any], value: Any) -> dict[str, Any]:
     """The tables that hold `value` at a dotted key."""
     return {path[0]: nested(path[1:], value) if path[1:] else value}
 
@@ -84,16 +83,13 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
 
 
 def read_text(path: Path) -> str:
-    """A text file in UTF-8, in UTF-16 or in Windows' cp1252."""
+    """A UTF-8 file, with or without a byte order mark."""
     try:
-        # With an empty sample the first encoding that fits wins. Otherwise the one that looks most like
-        # prose does, and a table's UTF-8 may lose.
-        text = from_path(path, steps=1, chunk_size=0, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
+        return path.read_text("utf-8-sig")
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
-    if text is None:
-        raise InputError(f"{path} is not text. Save it as UTF-8")
-    return str(text)
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8") from None
 
 
 def read_toml(path: Path) -> dict[str, Any]:

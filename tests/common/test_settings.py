@@ -30,7 +30,14 @@ def test_toml_as_windows_saves_it(tmp_path):
     assert read_toml(tmp_path / "a.toml") == {"heads": 3, "kappa": 0.5}
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_toml_as_editors_save_it(tmp_path, encoding):
     (tmp_path / "a.toml").write_bytes('# naïve\r\nlabel = "Réseau – 2"\r\n'.encode(encoding))
     assert read_toml(tmp_path / "a.toml") == {"label": "Réseau – 2"}
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "cp1251"])
+def test_another_encoding_is_refused_and_not_guessed(tmp_path, encoding):
+    (tmp_path / "a.toml").write_bytes('label = "Сеть"'.encode(encoding))
+    with pytest.raises(InputError, match="Save it as UTF-8"):
+        read_toml(tmp_path / "a.toml")
