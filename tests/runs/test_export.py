@@ -1,8 +1,11 @@
 import subprocess
 import sys
+import zipfile
 from functools import partial, reduce
+from pathlib import Path
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 import torch
@@ -11,6 +14,7 @@ from gymnasium import spaces
 import bayes_ucbdqn
 from bayes_ucbdqn import InputError, RunError
 from bayes_ucbdqn.deep import Agent
+from bayes_ucbdqn.runs import export
 from tests.support.games import Sampled, play
 from tests.support.runs import TINY_ATARI, tiny_run
 
@@ -102,3 +106,50 @@ def test_what_cannot_be_exported_is_named(tmp_path, monkeypatch):
         with pytest.raises(InputError, match=message):
             agent.export(tmp_path / name)
     assert not list(tmp_path.glob("*.pt2"))
+
+
+def default_run(out, *env_spaces, **settings):
+    env = partial(Sampled, *env_spaces)
+    return bayes_ucbdqn.train(env, out=out, frames=8, final_eval_episodes=1, progress=False, **settings)
+
+
+def test_a_long_vector_with_a_constant_entry_and_the_check_that_would_catch_it(tmp_path, monkeypatch):
+    low, high = np.zeros(8_193, np.float32), np.ones(8_193, np.float32)
+    low[-1] = high[-1] = 0.5
+    agent = default_run(tmp_path, spaces.Box(low, high), replay_steps=100)
+    agent.network.normalizer.mean[-1], agent.network.normalizer.variance[-1] = 0.5, 0  # as training ends
+    agent.export(tmp_path / "policy.onnx")
+    session = onnxruntime.InferenceSession(tmp_path / "policy.onnx")
+    [q_values] = session.run(["q_values"], {"observation": high[None]})
+    np.testing.assert_allclose(q_values[0], agent.q_values(high), atol=1e-2, equal_nan=False)
+
+    convert = torch.onnx.export
+    monkeypatch.setattr(torch.onnx, "export", lambda *args, **kw: convert(*args, **kw | {"optimize": True}))
+    with pytest.raises(RunError, match="off the agent's"):
+        agent.export(tmp_path / "wrong.onnx")
+    assert not (tmp_path / "wrong.onnx").exists()
+
+
+def test_any_keys_give_a_file_that_loads_and_holds_no_paths(tmp_path):
+    keys = ["", "a.b", "action", "observation.action", "linear", "cat", "val_0", "env_actions", "größe 1"]
+    space = spaces.Dict({key: spaces.Box(0, 1, (1,)) for key in keys} | {"a": spaces.Dict(b=VECTOR)})
+    agent = default_run(tmp_path, space, spaces.Dict(turn=spaces.Discrete(3), push=PRODUCT))
+    for name in ("policy.onnx", "policy.pt2"):
+        agent.export(tmp_path / name)
+    names = {each.name for each in onnxruntime.InferenceSession(tmp_path / "policy.onnx").get_inputs()}
+    assert len(names) == 10 and names > {"a.b", "linear", "cat", "val_0", "env_actions", "größe 1"}
+    model = onnx.load(tmp_path / "policy.onnx")
+    onnx.checker.check_model(model)
+    assert {each.domain: each.version for each in model.opset_import}[""] == 20
+    with zipfile.ZipFile(tmp_path / "policy.pt2") as archive:
+        content = b"".join(map(archive.read, archive.namelist())) + model.SerializeToString()
+    for folder in (Path(bayes_ucbdqn.__file__).parent, Path(torch.__file__).parent, tmp_path):
+        assert str(folder).encode() not in content
+
+
+def test_an_export_that_picks_other_actions_is_not_written(tmp_path, monkeypatch):
+    agent = default_run(tmp_path, VECTOR)
+    monkeypatch.setattr(export, "best_actions", lambda view, q, *_: q.argmin(dim=2))
+    with pytest.raises(RunError, match="picks other actions"):
+        agent.export(tmp_path / "policy.pt2")
+    assert not (tmp_path / "policy.pt2").exists()

@@ -19,6 +19,7 @@ from bayes_ucbdqn.runs.seeds import keeping_torch_generators
 from bayes_ucbdqn.runs.store.folder import FORMAT, RunFolder, require_known_format
 from bayes_ucbdqn.runs.store.reading import check_model, require_a_run
 from bayes_ucbdqn.runs.store.tensor_files import from_bytes, to_bytes
+from bayes_ucbdqn.runs.torch_state import torch_defaults
 
 
 def _checksum(content: Mapping[str, Any]) -> str:
@@ -81,6 +82,7 @@ def load_model(
     return agent_from(read_model(path), path, given, needed)
 
 
+@torch_defaults()
 def agent_from(
     content: Mapping[str, Any], path: Path, given: Mapping[str, Any], needed: Iterable[str]
 ) -> tuple[TrainedAgent, Plan]:
