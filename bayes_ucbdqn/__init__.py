@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from bayes_ucbdqn.offline.api import train_offline
     from bayes_ucbdqn.runs.api import evaluate, load, make_env, train
     from bayes_ucbdqn.runs.evaluation.scores import human_normalized
-    from bayes_ucbdqn.runs.store.results import read_run
+    from bayes_ucbdqn.runs.store.reading import read_run
     from bayes_ucbdqn.studies.reports.api import report
 
 __all__ = [
@@ -29,7 +29,7 @@ __all__ = [
 _MODULES = {
     **dict.fromkeys(["evaluate", "load", "make_env", "train"], "runs.api"),
     "human_normalized": "runs.evaluation.scores",
-    "read_run": "runs.store.results",
+    "read_run": "runs.store.reading",
     "report": "studies.reports.api",
     "train_offline": "offline.api",
 }

@@ -1,4 +1,4 @@
-"""What users get from a run."""
+"""The trained agent that `train` and `load` return."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -16,10 +16,10 @@ from bayes_ucbdqn.common.env_spec import EnvSpec
 from bayes_ucbdqn.common.errors import InputError
 from bayes_ucbdqn.common.settings import merge, nested
 from bayes_ucbdqn.deep.networks.q_network import QNetwork
-from bayes_ucbdqn.deep.views import legal_scores, require_defined
+from bayes_ucbdqn.deep.views import best_actions, per_head, require_defined
 from bayes_ucbdqn.runs.config.plan import CODE_SETTINGS, Plan
 from bayes_ucbdqn.runs.evaluation.episodes import evaluation_view
-from bayes_ucbdqn.runs.progress import warn
+from bayes_ucbdqn.runs.torch_state import torch_defaults
 
 
 def own_code(given: Mapping[str, Any]) -> dict[str, Any]:
@@ -40,7 +40,6 @@ class TrainedAgent:
         self.folder = folder
         self._plan = plan
         self._code = code
-        self._has_warned = False
 
     def __repr__(self) -> str:
         return f"<{self._plan.config.agent} after {self.frames:,} frames, from {self.folder}>"
@@ -74,6 +73,7 @@ class TrainedAgent:
 
         export(self.network, self._plan, Path(path))
 
+    @torch_defaults()
     def _best(self, observations: Sequence[Any], masks: Sequence[Any]) -> np.ndarray:
         spec, view = self.network.spec, evaluation_view(self._plan)
         stacks = np.stack([self._pack(observation) for observation in observations])
@@ -82,16 +82,17 @@ class TrainedAgent:
             if mask is not None:
                 with _as_bad_input():
                     illegal[row] = spec.illegal(mask)
-            elif spec.masked and not spec.mask_in_observation and not self._has_warned:
-                self._has_warned = True
-                warn("the agent learnt with action masks, and may choose an illegal action without `mask`")
+            elif spec.masked and not spec.mask_in_observation:
+                raise InputError(
+                    "the agent learnt with action masks, so pass the current one, "
+                    'as in act(observation, info["action_mask"])'
+                )
         if illegal.all(axis=1).any():
             raise InputError("an action mask allows no action")
         q = self._q(stacks)
         ruled_out = torch.from_numpy(illegal).to(q.device) if illegal.any() else None
-        scores = legal_scores(view, q, ruled_out, self._plan.config)[:, 0]
-        require_defined(view, q, scores)
-        return scores.argmax(dim=1).cpu().numpy()
+        require_defined(view, q, per_head(view, q, self._plan.config))
+        return best_actions(view, q, ruled_out, self._plan.config)[:, 0].cpu().numpy()
 
     def _pack(self, observation: Any) -> np.ndarray:
         is_a_pair = (
@@ -106,6 +107,7 @@ class TrainedAgent:
             )
         return stack
 
+    @torch_defaults()
     @torch.no_grad()
     def _q(self, stacks: np.ndarray) -> Tensor:
         return self.network(self.network.unpack(torch.from_numpy(stacks).to(self.network.device)))
@@ -120,7 +122,7 @@ def _as_bad_input(hint: str = "") -> Iterator[None]:
 
 
 def _one_by_one(batch: Any, spec: EnvSpec) -> list[Any]:
-    """A vector env batches a Dict or a Tuple entry by entry."""
+    """The observations of a batch. A vector env batches a Dict or a Tuple entry by entry."""
     paths: list[Any] = [component.path for component in spec.components]
     if not paths[0] or not isinstance(batch, Mapping if isinstance(paths[0][0], str) else tuple):
         return list(batch)

@@ -84,8 +84,8 @@ def evaluate(
 ) -> EvaluationResult:
     """Plays whole episodes with an agent, a run's latest weights or a model file.
 
-    By default they are the episodes of the run's final evaluation. `video` films the first, as .mp4 or .gif.
-    Keyword arguments override settings, such as `eval_epsilon` or `env_kwargs`.
+    By default they are the episodes of the run's final evaluation. `video` records the first, as .mp4 or
+    .gif. Keyword arguments override settings, such as `eval_epsilon` or `env_kwargs`.
     """
     if callable(episodes) or isinstance(episodes, gymnasium.Env):
         raise InputError("evaluate's second argument is the number of episodes. Pass an env as env=...")

@@ -1,16 +1,15 @@
-"""The hook that calls the user's functions."""
+"""Tells the user's callbacks of episodes, logs and evaluations."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, cast
-
-from torch import Tensor
+from typing import Any, Literal, cast
 
 from bayes_ucbdqn.common.errors import InputError
 from bayes_ucbdqn.runs.agent import TrainedAgent
-from bayes_ucbdqn.runs.loop import Halted, Hook, Kind, Run
 from bayes_ucbdqn.runs.seeds import keeping_torch_generators
+from bayes_ucbdqn.runs.torch_state import torch_defaults
+
+Kind = Literal["episode", "log", "evaluation"]
 
 
 @dataclass(frozen=True)
@@ -27,6 +26,13 @@ class Event:
 Callback = Callable[[Event], object]
 
 
+class CallbackFailed(Exception):
+    """Carries a callback's exception, which reaches the caller once the run is saved."""
+
+    def __init__(self, error: BaseException) -> None:
+        self.error = error
+
+
 def as_callbacks(callback: Callback | Sequence[Callback] | None) -> Sequence[Callback]:
     callbacks = callback if isinstance(callback, list | tuple) else [] if callback is None else [callback]
     if not all(map(callable, callbacks)):
@@ -34,43 +40,33 @@ def as_callbacks(callback: Callback | Sequence[Callback] | None) -> Sequence[Cal
     return cast(Sequence[Callback], callbacks)
 
 
-@contextmanager
-def _kept_in_place(weights: Sequence[tuple[Tensor, Tensor]]) -> Iterator[None]:
-    """Graphs and the target's updates hold on to each weight's memory, which `weight.data = …` leaves."""
-    try:
-        yield
-    finally:
-        for weight, home in weights:
-            if weight.data_ptr() != home.data_ptr():
-                weight.data = home.copy_(weight.detach())
+class Callbacks:
+    """Queues events until the logs are complete, so that the run can be saved whatever a callback does."""
 
-
-class Callbacks(Hook):
-    """Events wait until the logs are complete, so that the run can be saved whatever a callback does."""
-
-    def __init__(self, run: Run, callbacks: Sequence[Callback], code: Mapping[str, Any]) -> None:
-        self._code = code
-        self._run = run
+    def __init__(self, callbacks: Sequence[Callback], agent_at: Callable[[int], TrainedAgent]) -> None:
         self._callbacks = callbacks
-        self._weights = [(weight, weight.detach()) for weight in run.trainer.network.parameters()]
-        self._waiting: list[tuple[Kind, dict[str, Any]]] = []
+        self._agent_at = agent_at
+        self._queue: list[tuple[Kind, dict[str, Any]]] = []
 
-    def on_event(self, kind: Kind, values: dict[str, Any]) -> None:
-        self._waiting.append((kind, values))
+    def queue(self, kind: Kind, values: dict[str, Any]) -> None:
+        if self._callbacks:
+            self._queue.append((kind, values))
 
-    def between_steps(self, is_last: bool) -> None:
-        if not self._waiting:
+    def call(self, frames: int, stop: Callable[[], None]) -> None:
+        """Passes the queued events to each callback."""
+        if not self._queue:
             return
-        run, frames = self._run, self._run.trainer.frames
-        agent = TrainedAgent(run.trainer.network, run.plan, frames, run.folder.path, self._code)
-        events, self._waiting = self._waiting, []
+        agent, events, self._queue = self._agent_at(frames), self._queue, []
+        weights = [(weight, weight.detach()) for weight in agent.network.parameters()]
         try:
-            with keeping_torch_generators(agent.network.device), _kept_in_place(self._weights):
+            with keeping_torch_generators(agent.network.device), torch_defaults():
                 for kind, values in events:
                     for callback in self._callbacks:
-                        callback(Event(kind, frames, dict(values), agent, self._stop))
+                        callback(Event(kind, frames, dict(values), agent, stop))
         except BaseException as error:
-            raise Halted(error) from error
-
-    def _stop(self) -> None:
-        self._run.manifest.called_off = self._run.plan.config.frames
+            raise CallbackFailed(error) from error
+        finally:
+            # Graphs and the target's updates hold on to each weight's memory, which `weight.data = …` leaves.
+            for weight, memory in weights:
+                if weight.data_ptr() != memory.data_ptr():
+                    weight.data = memory.copy_(weight.detach())

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +14,11 @@ from bayes_ucbdqn.common.folder_names import folder_name, path_component
 from bayes_ucbdqn.common.machine import format_bytes
 from bayes_ucbdqn.common.plugins import is_anonymous
 from bayes_ucbdqn.runs.agent import TrainedAgent, own_code
-from bayes_ucbdqn.runs.callbacks import Callback, Callbacks
+from bayes_ucbdqn.runs.callbacks import Callback, CallbackFailed, Callbacks
 from bayes_ucbdqn.runs.config.plan import CODE_SETTINGS, Plan
 from bayes_ucbdqn.runs.config.releases import completed
 from bayes_ucbdqn.runs.logs import Logs
-from bayes_ucbdqn.runs.loop import Evaluating, Halted, Hook, Judging, Logging, Progress, Run, Saving, restore
+from bayes_ucbdqn.runs.loop import Run
 from bayes_ucbdqn.runs.outcome import naming_write_errors, record_the_start, recording_the_outcome
 from bayes_ucbdqn.runs.progress import Display, warn
 from bayes_ucbdqn.runs.resources import Resources, naming_a_lack_of_memory
@@ -29,8 +30,10 @@ from bayes_ucbdqn.runs.store.lock import FolderInUse
 from bayes_ucbdqn.runs.store.model import load_model
 from bayes_ucbdqn.runs.store.reading import is_complete
 from bayes_ucbdqn.runs.task import Task
-from bayes_ucbdqn.runs.torch_state import torch_configured
+from bayes_ucbdqn.runs.torch_state import torch_configured, torch_defaults
 from bayes_ucbdqn.runs.warm_start import WarmStart, require_same_origin
+
+_WHILE_TRAINING = ("eval_period_frames", "eval_episodes", "log_period_frames", "keep_models", "keep_best")
 
 
 def launch(
@@ -46,17 +49,17 @@ def launch(
 ) -> RunFolder:
     """Trains until the run in `out` is finished. `given` holds the settings that the user chose."""
     folder = RunFolder(out or default_folder(task, given))
-    with closing(Display(quiet, task.unit)) as display:
+    with closing(Display(quiet, task.unit)) as display, torch_defaults():
         try:
             _launch(task, given, folder, signals, display, callbacks, init_from, overwrite)
             return folder
-        except Halted as halted:
-            error = halted.error
+        except CallbackFailed as failure:
+            error = failure.error
     raise error  # out here, so that nothing is chained to it
 
 
 def trained_agent(task: Task, given: Mapping[str, Any], folder: RunFolder) -> TrainedAgent:
-    """What a `launch` with these arguments has made."""
+    """The agent that `launch` has trained with these arguments. It remembers the user's code."""
     agent, plan = load_model(
         folder.path, {key: given[key] for key in (*CODE_SETTINGS, "device") if key in given}
     )
@@ -76,18 +79,22 @@ def _launch(
 ) -> None:
     # Everything that can be refused is checked before the folder is created, locked or erased.
     seen = find_manifest(folder, overwrite=overwrite)
-    kept = None if overwrite or (seen and seen.failed_at_the_start) else seen
+    kept = None if overwrite or (seen and folder.failed_without_results(seen)) else seen
     resumes = bool(kept and Checkpoints(folder, kept.checkpoints).names)
     warm_start = WarmStart(init_from) if init_from and not resumes else None
     if kept and resumes and init_from:
         require_same_origin(kept, init_from)
     plan = plan_for(task, warm_start.with_its_network(task, given) if warm_start else given, kept)
     config, spec = plan.config, task.spec(plan, EnvSpec(**kept.interface) if kept else None)
+    if warm_start:
+        spec = warm_start.fitted_spec(spec)
     manifest = Manifest(config=config.to_dict(), interface=spec.model_dump(mode="json"))
     if kept:
         manifest = kept.model_copy(deep=True)
         if is_complete(folder, kept, config.to_dict(), warn):
             display.say(f"{folder.path} is already finished, at {kept.frames:,} {task.unit}")
+            if unused := [key for key in _WHILE_TRAINING if getattr(config, key) != kept.config[key]]:
+                warn(f"the run is finished, so it is too late to change {' and '.join(unused)}")
             if not config.keep_replay and (folder.replay.exists() or not kept.replay_dropped):
                 with folder.locked(), naming_write_errors(folder):
                     _require_unchanged(folder, seen, overwrite)
@@ -106,21 +113,36 @@ def _launch(
         )
         with TORCH_GENERATORS, naming_a_lack_of_memory():
             trainer = cleanup.enter_context(task.trainer(plan, spec, resources))
-        logs = cleanup.enter_context(closing(Logs(folder)))
-        run = Run(trainer, plan, folder, manifest, logs, display, signals, resources.threads)
+        env = task.evaluation_env(plan)
+        # A callback that evaluates must not reset the one env instance that is in training.
+        code = own_code(given) | {"env": env if env and not env.is_instance else None}
+        agent_at = partial(TrainedAgent, trainer.network, plan, folder=folder.path, code=code)
+        run = Run(
+            trainer=trainer,
+            plan=plan,
+            folder=folder,
+            manifest=manifest,
+            checkpoints=Checkpoints(folder, manifest.checkpoints),
+            logs=cleanup.enter_context(closing(Logs(folder))),
+            display=display,
+            signals=signals,
+            callbacks=Callbacks(callbacks, agent_at),
+            evaluation_env=env,
+            stop_rule=task.stop_rule(plan),
+            threads=resources.threads,
+        )
         display.say(_introduction(task, plan, spec, resources, folder))
-        if not resumes:
+        if resumes:
+            run.restore()
+        else:
             _begin(run, warm_start)
-        if seen and not kept:
+        if seen and not kept:  # only now that the new run's envs have started
             display.say(f"Replacing the {seen.status} run that was there")
             with naming_write_errors(folder):
                 erase_run(folder)
-        checkpoints = Checkpoints(folder, manifest.checkpoints)
-        if resumes:
-            restore(run, checkpoints)
+            run.checkpoints = Checkpoints(folder)
         with recording_the_outcome(run), naming_a_lack_of_memory():
             record_the_start(run, resources)
-            run.hooks = _hooks(run, task, given, callbacks, checkpoints)
             run.train()
         if not config.keep_replay:
             with naming_write_errors(folder):
@@ -140,24 +162,6 @@ def _begin(run: Run, warm_start: WarmStart | None) -> None:
         run.trainer.set_weights(warm_start.weights)
         run.display.say(f"Starting from the weights in {warm_start.path}")
     run.trainer.start_episodes()
-
-
-def _hooks(
-    run: Run, task: Task, given: Mapping[str, Any], callbacks: Sequence[Callback], checkpoints: Checkpoints
-) -> list[Hook]:
-    """In the order of their turns."""
-    env, rule = task.evaluation_env(run.plan), task.stop_rule(run.plan)
-    # A callback that evaluates must not reset the one instance that is in training.
-    code = own_code(given) | {"env": env if env and not env.is_instance else None}
-    hooks = (
-        Logging(run),
-        Evaluating(run, env) if env else None,
-        Judging(run, rule) if rule else None,
-        Callbacks(run, callbacks, code) if callbacks else None,
-        Progress(run),
-        Saving(run, checkpoints),
-    )
-    return [hook for hook in hooks if hook]
 
 
 def _introduction(task: Task, plan: Plan, spec: EnvSpec, resources: Resources, folder: RunFolder) -> str:
@@ -208,7 +212,8 @@ def find_manifest(folder: RunFolder, tell: bool = True, overwrite: bool = False)
 
 
 def plan_for(task: Task, given: Mapping[str, Any], manifest: Manifest | None) -> Plan:
-    if manifest is None or manifest.failed_at_the_start:
+    """The plan of a new run, or of going on with the run that `manifest` describes."""
+    if manifest is None:
         return task.plan(given, None)
     plan = task.plan(given, manifest.config)
     _require_the_same_code(plan, manifest)

@@ -79,9 +79,17 @@ class Table:
         return csv.DictReader(self.text.decode().splitlines())
 
     def last_frames(self) -> int:
-        """Of the newest row, or 0."""
-        start = self.text.rfind(b"\n", 0, -1) + 1
+        """The frames of the newest row, or 0."""
+        start = self._last_row_start()
         return start and int(self.text[start:].partition(b",")[0])
+
+    def remove_row_at(self, frames: int) -> None:
+        """Removes the newest row from the text, if it is of these frames."""
+        if self.last_frames() == frames:
+            self.set_text(self.text[: self._last_row_start()])
+
+    def _last_row_start(self) -> int:
+        return self.text.rfind(b"\n", 0, -1) + 1
 
     def is_on_disk(self, later_checksum: str | None = None) -> bool:
         """Whether the file is the run's own: this text, or what the run went on to write."""
@@ -101,7 +109,7 @@ class Table:
         self._file = FileIO(self.path, "ab")
 
     def add(self, frames: int, values: Mapping[str, float | None]) -> dict[str, str]:
-        """Returns the row as it was written."""
+        """Appends a row, and returns it as it was written."""
         numbers = {"frames": frames, **values, "time": round(time.time(), 2)}
         if new := [name for name in values if name not in self._columns]:
             header, *lines = self.text.splitlines()
@@ -135,22 +143,24 @@ class Logs:
         self._tables = {table.path.name: table for table in (self.episodes, self.evaluations, self.metrics)}
         self._folder = folder
         self._board: Board | None = None
+        self.is_open = False
 
     def open(self, config_toml: str, checksums: Mapping[str, str]) -> None:
-        """`checksums` tell the run's own files from edited ones, which are kept."""
+        """Writes the files, for more rows to follow. `checksums` tell which were edited: those are kept."""
         self._board = Board(self._folder.tensorboard, config_toml)
         for table in self.evaluations, self.metrics:
             for row in table.rows():
                 self._plot(table, row)
         for name, table in self._tables.items():
             table.write(keep_old=not table.is_on_disk(checksums.get(name)))
+        self.is_open = True
 
     def add(self, table: Table, frames: int, values: Mapping[str, float | None]) -> None:
-        """A row that TensorBoard shows too."""
+        """Adds a row that TensorBoard shows too."""
         self._folder.require_own()
         self._plot(table, table.add(frames, values))
 
-    def mend(self) -> None:
+    def repair(self) -> None:
         """Writes again a file that someone changed or deleted during training."""
         for table in self._tables.values():
             if not table.is_on_disk() or table.path.stat().st_size != len(table.text):
@@ -184,6 +194,11 @@ class Logs:
 
 
 class Board:
+    """TensorBoard's events, which are rebuilt from the CSV files whenever a run starts.
+
+    One event holds a whole row. `SummaryWriter` makes one per number, and took 8 times as long to rebuild.
+    """
+
     def __init__(self, folder: Path, config_toml: str) -> None:
         folder.mkdir(exist_ok=True)
         for stale in folder.glob("events.out.tfevents.*"):

@@ -11,9 +11,10 @@ from bayes_ucbdqn.common.errors import InputError, RunError
 from bayes_ucbdqn.common.files import write_atomically
 from bayes_ucbdqn.common.settings import read_toml
 from bayes_ucbdqn.envs.vector_env import EnvFailure
+from bayes_ucbdqn.runs.callbacks import CallbackFailed
 from bayes_ucbdqn.runs.config.releases import completed
 from bayes_ucbdqn.runs.evaluation.scores import describe_score
-from bayes_ucbdqn.runs.loop import Halted, Run
+from bayes_ucbdqn.runs.loop import Run
 from bayes_ucbdqn.runs.progress import warn
 from bayes_ucbdqn.runs.resources import Resources
 from bayes_ucbdqn.runs.signals import Stopped
@@ -24,6 +25,7 @@ _LIBRARIES = ("bayes-ucbdqn", "torch", "numpy", "gymnasium", "ale-py")
 
 
 def record_the_start(run: Run, resources: Resources) -> None:
+    """Writes the settings, adds this process to the manifest, and opens the logs."""
     folder, manifest, config = run.folder, run.manifest, run.plan.config
     versions = {name: version(name) for name in _LIBRARIES} | {"python": platform.python_version()}
     if manifest.starts:
@@ -70,13 +72,14 @@ def _keep_an_edited_config(folder: RunFolder, manifest: Manifest) -> None:
 
 @contextmanager
 def recording_the_outcome(run: Run) -> Iterator[None]:
+    """Marks the run as finished, stopped or failed, by how the block ends."""
     manifest = run.manifest
     try:
         with naming_write_errors(run.folder):
             yield
             manifest.status = "finished"
             run.folder.write_manifest(manifest)
-    except (Stopped, Halted, KeyboardInterrupt) as stop:
+    except (Stopped, CallbackFailed, KeyboardInterrupt) as stop:
         manifest.status = "stopped"
         run.display.say(f"Stopped by {_cause(stop)}. {_what_is_left(run)}")
         raise
@@ -91,7 +94,7 @@ def recording_the_outcome(run: Run) -> Iterator[None]:
     finally:
         if manifest.status != "finished":
             with suppress(OSError, FolderLost):  # neither may hide the first error
-                if run.hooks:  # the logs are open
+                if run.logs.is_open:
                     manifest.logs = run.logs.checksums()
                 run.folder.write_manifest(manifest)
 
@@ -111,7 +114,7 @@ def naming_write_errors(folder: RunFolder) -> Iterator[None]:
 
 
 def _cause(stop: BaseException) -> str:
-    if isinstance(stop, Halted):
+    if isinstance(stop, CallbackFailed):
         return type(stop.error).__name__
     return stop.signal.name if isinstance(stop, Stopped) else "a second Ctrl-C"
 

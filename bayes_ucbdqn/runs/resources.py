@@ -38,6 +38,8 @@ _FACTORIES = (torch.empty, torch.zeros, torch.ones, torch.rand, torch.randn, tor
 
 @dataclass(frozen=True)
 class Needs:
+    """The memory that a run will take."""
+
     replay: ReplayShape
     weight_bytes: int
     batch_bytes: int = 0  # what an update holds besides the weights
@@ -52,9 +54,9 @@ class Needs:
         except _Exceeded as exceeded:
             raise network_too_large(spec, _WEIGHT_COPIES * exceeded.args[0]) from None
         with keeping_torch_generators():
-            record_bytes = _bytes_per_record(network, plan)
+            state_bytes = _bytes_per_state(network, plan)
         weight_bytes = sum(each.nbytes for each in network.state_dict().values())
-        batch_bytes = _BATCH_COPIES * max(config.batch_size, config.num_envs) * record_bytes
+        batch_bytes = _BATCH_COPIES * max(config.batch_size, config.num_envs) * state_bytes
         return cls(plan.replay_shape(spec), weight_bytes, batch_bytes)
 
     @property
@@ -80,11 +82,11 @@ def network_too_large(spec: EnvSpec, least_bytes: int) -> InputError:
 
 
 class _Exceeded(BaseException):
-    """It is no `Exception`, so that nothing takes it for a fault of the user's torso."""
+    """A network is too large. As an `Exception` it would be taken for a fault of the user's torso."""
 
 
 class _Allowance(TorchFunctionMode):
-    """Stops the code inside just before its new tensors pass a limit.
+    """Raises `_Exceeded` just before the tensors that its block creates pass a limit.
 
     Torch's meta device would size a network too, but its first use imports the compiler, which takes seconds.
     """
@@ -98,13 +100,8 @@ class _Allowance(TorchFunctionMode):
     ) -> Any:
         kwargs = kwargs or {}
         if function in _FACTORIES and args:
-            shape = (
-                args[:1]
-                if function is torch.arange
-                else args[0]
-                if isinstance(args[0], tuple | list)
-                else args
-            )
+            sizes = args[:1] if function is torch.arange else args
+            shape = sizes[0] if isinstance(sizes[0], tuple | list) else sizes
             self._bytes += int(math.prod(shape)) * (kwargs.get("dtype") or torch.float32).itemsize
             if self._bytes > self._most_bytes:
                 raise _Exceeded(self._bytes)
@@ -112,8 +109,8 @@ class _Allowance(TorchFunctionMode):
 
 
 @torch.no_grad()
-def _bytes_per_record(network: QNetwork, plan: Plan) -> int:
-    """Of the state, the torsos' inputs and every layer's output. It also tries the torso on a batch."""
+def _bytes_per_state(network: QNetwork, plan: Plan) -> int:
+    """The bytes of one state with its activations in every layer. Refuses a torso that fails on a batch."""
     config, count = plan.config, 2
     stacks = torch.zeros(count, config.frame_stack, network.spec.observation_bytes, dtype=torch.uint8)
     inputs = network.unpack(stacks)
@@ -145,6 +142,7 @@ class Resources:
 
 
 def claim_resources(plan: Plan, spec: EnvSpec) -> Resources:
+    """Chooses the device, the threads and the replay's place. Refuses a run that does not fit in memory."""
     config, needs = plan.config, Needs.of(plan, spec)
     device = choose_device(config.device)
     if config.replay_device == "cuda" and device.type != "cuda":
@@ -201,13 +199,12 @@ def choose_device(name: str) -> torch.device:
 
 @contextmanager
 def naming_a_lack_of_memory() -> Iterator[None]:
-    """The check beforehand is an estimate, and other programs take memory too."""
+    """Makes a failed allocation a `RunError`. Our check is an estimate, and others take memory too."""
     try:
         yield
     except (MemoryError, RuntimeError) as error:
-        if not isinstance(error, MemoryError | torch.OutOfMemoryError) and "can't allocate memory" not in str(
-            error
-        ):
+        on_the_cpu = "can't allocate memory" in str(error)  # torch has no class for it
+        if not on_the_cpu and not isinstance(error, MemoryError | torch.OutOfMemoryError):
             raise
         raise RunError("out of memory. Lower batch_size, replay_steps or the network's size") from error
 

@@ -9,6 +9,7 @@ from bayes_ucbdqn.common.env_spec import EnvSpec
 from bayes_ucbdqn.common.errors import InputError
 from bayes_ucbdqn.common.files import digest, read_file
 from bayes_ucbdqn.common.plugins import is_reference
+from bayes_ucbdqn.envs.observations import require_fit
 from bayes_ucbdqn.runs.config.plan import Plan
 from bayes_ucbdqn.runs.seeds import keeping_torch_generators
 from bayes_ucbdqn.runs.store.folder import Manifest
@@ -32,6 +33,8 @@ _NETWORK_SETTINGS = (
     "channel_axis",
 )
 _HISTOGRAM_SETTINGS = ("loss", "value_range", "value_bins")
+# Of those, these change what the weights mean and leave their shapes alone.
+_SHAPELESS_SETTINGS = ("mlp_leak", "prior_scale", "channel_axis", "value_range")
 
 
 class WarmStart:
@@ -39,6 +42,9 @@ class WarmStart:
         self.path = find_model(run)
         self._model = read_model(self.path)
         self.weights = self._model["weights"]
+        config = self._model["config"]
+        histogram = _HISTOGRAM_SETTINGS if config["loss"] == "hl-gauss" else ()
+        self._network_settings = {key: config[key] for key in (*_NETWORK_SETTINGS, *histogram)}
         self.origin = {
             "path": str(run.resolve()),
             "frames": self._model["frames"],
@@ -49,8 +55,7 @@ class WarmStart:
         """`given`, over the settings that shaped the weights. Another agent keeps its own number of heads."""
         theirs = self._model["config"]
         same_agent = task.plan(given, None).config.agent == theirs["agent"]
-        histogram = _HISTOGRAM_SETTINGS if theirs["loss"] == "hl-gauss" else ()
-        inherited = {key: theirs[key] for key in (*_NETWORK_SETTINGS, *histogram, *["heads"] * same_agent)}
+        inherited = self._network_settings | ({"heads": theirs["heads"]} if same_agent else {})
         if "torso" not in given and is_reference(theirs["torso"]):
             raise InputError(
                 f"a model never imports code, and the torso of {self.path} is your own ({theirs['torso']}). "
@@ -58,21 +63,36 @@ class WarmStart:
             )
         return inherited | dict(given)
 
+    def fitted_spec(self, spec: EnvSpec) -> EnvSpec:
+        """`spec`, with observations read as the weights learnt them. Refuses an env that differs."""
+        theirs = EnvSpec(**self._model["interface"])
+        had, has = ([each.path for each in one.components] for one in (theirs, spec))
+        if had != has and all(had + has):
+            keys = [", ".join(".".join(map(str, path)) for path in paths) for paths in (had, has)]
+            raise self._misfit(f"they take the observation's keys {keys[0]} in this order, not {keys[1]}")
+        try:
+            require_fit(theirs.model_copy(update={"masked": spec.masked}), spec)  # masks have no weights
+        except InputError as error:
+            raise self._misfit(str(error)) from None
+        return spec.model_copy(update={"components": theirs.components})
+
     def require_fit(self, plan: Plan, spec: EnvSpec) -> None:
+        """Refuses settings under which the weights have other shapes, or another meaning."""
         with keeping_torch_generators():
-            ours = {name: each.shape for name, each in plan.network(spec).state_dict().items()}
-        if ours == {name: each.shape for name, each in self.weights.items()}:
-            return
-        theirs, config = self._model["config"], plan.config.to_dict()
-        reasons = [
-            f"{key} is {theirs[key]!r} there, not {config[key]!r}"
-            for key in ("agent", "heads", *_NETWORK_SETTINGS, *_HISTOGRAM_SETTINGS)
-            if theirs[key] != config[key]
-        ]
-        if (before := EnvSpec(**self._model["interface"])) != spec:
-            had, has = before.in_words(), spec.in_words()
-            reasons.append(f"its env had other observations or actions ({had}) than this one ({has})")
-        raise InputError(f"the weights in {self.path} do not fit: {'; '.join(reasons) or 'the code differs'}")
+            shapes = {name: each.shape for name, each in plan.network(spec).state_dict().items()}
+        theirs, ours = self._model["config"], plan.config.to_dict()
+        fits = shapes == {name: each.shape for name, each in self.weights.items()}
+        if fits:
+            suspects = [key for key in _SHAPELESS_SETTINGS if key in self._network_settings]
+        else:
+            suspects = ["agent", "heads", *_NETWORK_SETTINGS, *_HISTOGRAM_SETTINGS]
+        changed = [key for key in suspects if theirs[key] != ours[key]]
+        if changed or not fits:
+            reasons = (f"{key} is {theirs[key]!r} there, not {ours[key]!r}" for key in changed)
+            raise self._misfit("; ".join(reasons) or "the code differs")
+
+    def _misfit(self, reason: str) -> InputError:
+        return InputError(f"the weights in {self.path} do not fit: {reason}")
 
 
 def require_same_origin(manifest: Manifest, run: Path) -> None:

@@ -1,7 +1,5 @@
 """Action masks, and actions with several entries."""
 
-from functools import partial
-
 import gymnasium
 import numpy as np
 import pytest
@@ -251,10 +249,3 @@ def test_masks_that_go_unused_are_pointed_out(tmp_path, capsys):
     assert "eval_env: the run began without action masks" in warnings
     evaluate(agent, env=Then, env_kwargs={"later": [1, 0, 1]}, eval_env="")
     assert "the run began without action masks" in capsys.readouterr().err
-
-
-def test_an_agent_that_learnt_with_masks_avoids_forbidden_actions_without_them(tmp_path):
-    costly = partial(Method, reward=-1.0)  # so an untrained value near 0 would look best
-    agent = tiny_run(tmp_path, costly, learning_rate=0.01, max_episode_frames=5)
-    assert agent.q_values(0).max() < -1
-    assert agent.act(0) != 1

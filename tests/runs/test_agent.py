@@ -107,14 +107,14 @@ def test_a_mask_binds_any_agent_and_a_bad_one_is_named(agent):
             call()
 
 
-def test_a_masked_agent_warns_once_if_it_gets_no_mask(tmp_path, capsys):
+def test_a_masked_agent_does_not_act_without_its_mask(tmp_path):
     agent = tiny_run(tmp_path, partial(Sampled, VECTOR, None, 5), frames=20)
-    agent.act_batch(np.zeros((3, 4)))
-    assert capsys.readouterr().err.count("without `mask`") == 1
+    with pytest.raises(InputError, match="learnt with action masks"):
+        agent.act_batch(np.zeros((3, 4)))
 
 
 def test_evaluation_and_its_video_obey_masks(tmp_path):
-    class Filmed(Sampled):
+    class Rendered(Sampled):
         def __init__(self, render_mode=None):
             super().__init__(VECTOR, mask_size=5)
             self.render_mode = render_mode
@@ -122,6 +122,6 @@ def test_evaluation_and_its_video_obey_masks(tmp_path):
         def render(self):
             return np.full((8, 8, 3), 20 * self.steps, np.uint8)
 
-    agent = tiny_run(tmp_path, Filmed, frames=20)
+    agent = tiny_run(tmp_path, Rendered, frames=20)
     assert bayes_ucbdqn.evaluate(agent, 12, eval_epsilon=0.5, video=tmp_path / "a.gif").episodes == 12
     assert (tmp_path / "a.gif").exists()

@@ -163,7 +163,5 @@ def test_arguments_in_another_librarys_order_or_form_are_explained(tmp_path):
         bayes_ucbdqn.evaluate(agent, Corridor())
     with pytest.raises(InputError, match=r"init_from takes a path.*agent\.folder"):
         tiny_run(tmp_path / "b", init_from=agent)
-    with pytest.raises(
-        InputError, match=r"\(vector \(4,\); 2 actions, without masks\) than this one \(discrete;"
-    ):
+    with pytest.raises(InputError, match=r"do not fit: .*2 actions from -1, not 2 actions from 0"):
         tiny_run(tmp_path / "c", Corridor, init_from=agent.folder)

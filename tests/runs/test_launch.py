@@ -6,6 +6,7 @@ import os
 import shutil
 import signal
 import stat
+from functools import partial
 
 import pytest
 
@@ -17,7 +18,7 @@ from bayes_ucbdqn.runs.store.checkpoints import Checkpoints
 from bayes_ucbdqn.runs.store.folder import RunFolder
 from bayes_ucbdqn.runs.trainer import Trainer
 from tests.support.envs import Signalling
-from tests.support.runs import TINY, assert_same_run, exit_code, flags, new_process, snapshot, tiny_run
+from tests.support.runs import TINY, assert_same_run, exit_code, flags, new_process, rows, snapshot, tiny_run
 
 
 @pytest.fixture(scope="module")
@@ -80,6 +81,38 @@ def test_a_run_that_failed_before_it_saved_anything_gives_way_to_other_settings(
         tiny_run(tmp_path, learning_rate=1e30, loss="squared")
     assert tiny_run(tmp_path, frames=60).frames == 60
     assert bayes_ucbdqn.read_run(tmp_path).config["learning_rate"] < 1
+
+
+@pytest.mark.parametrize("keep_best", [True, False])
+def test_a_run_that_failed_after_an_evaluation_is_only_replaced_on_request(tmp_path, monkeypatch, keep_best):
+    train, step = partial(bayes_ucbdqn.train, out=tmp_path), Trainer.step
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(Trainer, "step", lambda trainer: step(trainer) if trainer.frames < 24 else 1 / 0)
+        train("CartPole-v1", eval_period_frames=16, keep_best=keep_best)
+    # A resume from before best.pt would write over it.
+    assert RunFolder(tmp_path).read_manifest().frames == 16 * keep_best
+    before = snapshot(tmp_path)
+    with pytest.raises(InputError, match="overwrite"):
+        train("FrozenLake-v1", frames=8)
+    assert snapshot(tmp_path) == before
+    assert train("FrozenLake-v1", frames=8, overwrite=True).frames == 8
+
+
+@pytest.mark.parametrize("change", [{"final_eval_episodes": 3}, {"eval_epsilon": 1}, {"eval_policy": "mean"}])
+def test_a_finished_run_is_evaluated_again_under_new_settings(tmp_path, change):
+    train = partial(bayes_ucbdqn.train, "CartPole-v1", frames=32, eval_period_frames=16)
+    train(out=tmp_path / "a", keep_replay=False)
+    for out in "ab":
+        train(out=tmp_path / out, **change)
+    (_, again), (_, straight) = (rows(tmp_path / out / "evaluations.csv") for out in "ab")
+    assert again == straight
+    assert bayes_ucbdqn.read_run(tmp_path / "a").config.items() >= change.items()
+    assert bayes_ucbdqn.evaluate(tmp_path / "a") == bayes_ucbdqn.evaluate(tmp_path / "b")
+
+
+def test_a_finished_run_says_which_settings_come_too_late(run, capsys):
+    tiny_run(run, frames=100, eval_episodes=9)
+    assert "too late to change eval_episodes" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("litter", [".DS_Store", "._run", "Thumbs.db"])

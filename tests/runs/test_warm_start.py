@@ -1,10 +1,13 @@
 import shutil
+from functools import partial
 
 import pytest
 import torch
+from gymnasium import spaces
 
 import bayes_ucbdqn
 from bayes_ucbdqn import InputError
+from tests.support.games import Sampled
 from tests.support.runs import TINY, flags, tiny_run, weights
 
 
@@ -34,6 +37,7 @@ def test_the_same_command_resumes_even_if_the_source_is_gone(cli, source, tmp_pa
     ("settings", "message"),
     [
         ({"hidden_units": 8}, "hidden_units is 16 there, not 8"),
+        ({"prior_scale": 2}, "prior_scale is 1.0 there, not 2.0"),
         ({"agent": "dqn"}, "heads is 3 there, not 1"),
         ({"env": "Acrobot-v1"}, "other observations or actions"),
         ({"init_from": "nowhere"}, "nowhere does not exist"),
@@ -49,3 +53,28 @@ def test_a_run_that_started_otherwise_is_not_taken_for_the_one_asked_for(source,
     tiny_run(tmp_path, frames=10)
     with pytest.raises(InputError, match="did not start from"):
         tiny_run(tmp_path, frames=10, init_from=source)
+
+
+def keyed(*keys):
+    return spaces.Dict([(key, spaces.Box(0, 1, (1,))) for key in keys])
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "message"),
+    [
+        ((keyed("a", "b"),), (keyed("b", "a"),), "keys a, b in this order, not b, a"),
+        ((spaces.MultiDiscrete([2, 3]),), (spaces.MultiDiscrete([3, 2]),), r"\(3, 2\).*not .*\(2, 3\)"),
+        ((keyed("a"), spaces.Discrete(3)), (keyed("a"), spaces.Discrete(3, start=-1)), "from -1"),
+    ],
+)
+def test_spaces_of_the_same_size_and_another_meaning_are_refused(tmp_path, before, after, message):
+    train = partial(bayes_ucbdqn.train, frames=8, final_eval_episodes=1)
+    train(partial(Sampled, *before), out=tmp_path / "a")
+    with pytest.raises(InputError, match=message):
+        train(partial(Sampled, *after), out=tmp_path / "b", init_from=tmp_path / "a")
+
+
+def test_the_new_envs_masks_are_obeyed(tmp_path):
+    tiny_run(tmp_path / "a", partial(Sampled, keyed("a")), frames=8)
+    masked = partial(Sampled, keyed("a"), mask_size=5)  # it refuses an illegal action
+    assert tiny_run(tmp_path / "b", masked, frames=60, init_from=tmp_path / "a").network.spec.masked

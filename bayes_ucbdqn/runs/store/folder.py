@@ -21,6 +21,7 @@ _LOCK_WAIT_SECONDS = 2  # longer than `is_locked` holds the lock
 # File managers, editors and disks leave these, and hidden files, in a folder that their user thinks is empty.
 _LITTER = {"Thumbs.db", "desktop.ini", "lost+found", ".ipynb_checkpoints"}
 
+_OF_THE_FINAL_EVALUATION = ("final_eval_episodes", "eval_epsilon", "eval_policy")
 # A resumed run may change these, because what it learns does not depend on them.
 FREE_SETTINGS = frozenset(
     {
@@ -28,9 +29,7 @@ FREE_SETTINGS = frozenset(
         "stop_when_solved",
         "eval_period_frames",
         "eval_episodes",
-        "final_eval_episodes",
-        "eval_epsilon",
-        "eval_policy",
+        *_OF_THE_FINAL_EVALUATION,
         "log_period_frames",
         "checkpoint_period_seconds",
         "keep_models",
@@ -70,10 +69,9 @@ class Manifest(BaseModel):
     model: str | None = None  # the checksum of a finished run's `model.pt`
     starts: list[dict[str, Any]] = []  # time, frames, device, threads and library versions of each process
 
-    @property
-    def failed_at_the_start(self) -> bool:
-        """If so, it has nothing to resume from, and any new run may take its folder."""
-        return self.status == "failed" and self.frames == 0
+    def evaluates_otherwise(self, config: Mapping[str, Any]) -> bool:
+        """Whether these settings ask for another final evaluation than the run's."""
+        return any(config[key] != self.config[key] for key in _OF_THE_FINAL_EVALUATION)
 
     def has_reached_the_end(self, config: Mapping[str, Any], frames: int | None = None) -> bool:
         """Whether these settings ask for no training beyond `frames`, by default the newest checkpoint."""
@@ -114,6 +112,15 @@ class RunFolder:
             return not self.path.exists()
         entries = self.path.iterdir()
         return all(each.name in leftovers or (each.name[0] == "." and each.is_file()) for each in entries)
+
+    def failed_without_results(self, manifest: Manifest) -> bool:
+        """Whether the run failed before it saved a frame, logged or evaluated. A new run may replace it."""
+        if manifest.status != "failed" or manifest.frames:
+            return False
+        if self.best_model.exists() or any(self.models.glob("*")):
+            return False
+        logs = (path.read_bytes() for path in (self.metrics, self.evaluations) if path.is_file())
+        return all(len(text.splitlines()) <= 1 for text in logs)
 
     def read_manifest(self) -> Manifest:
         """Its `config` has every setting of today, even if an older release wrote it."""

@@ -5,12 +5,17 @@ import io
 import time
 import zipfile
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from os import PathLike
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from bayes_ucbdqn.common.errors import InputError
 from bayes_ucbdqn.common.files import CHECKSUM_DIGITS, DamagedFile, digest, read_file
 from bayes_ucbdqn.runs.store.folder import Manifest, RunFolder
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 Result = TypeVar("Result")
 
@@ -19,8 +24,28 @@ _ATTEMPTS = 20
 _PAUSE_SECONDS = 0.05
 
 
+@dataclass(frozen=True, eq=False)
+class RunResults:
+    folder: Path
+    config: dict[str, Any] = field(repr=False)
+    episodes: "pd.DataFrame" = field(repr=False)
+    evaluations: "pd.DataFrame" = field(repr=False)
+    metrics: "pd.DataFrame" = field(repr=False)
+
+
+def read_run(run: str | PathLike[str]) -> RunResults:
+    """The settings and the three CSV files of a run, which may still be training. Damage is an error."""
+    import pandas as pd  # slow to import, and training does without it
+
+    folder = RunFolder(Path(run))
+    require_a_run(folder)
+    logs = (read_log(folder, path) for path in folder.logs)
+    tables = (pd.read_csv(io.BytesIO(data)) if data else pd.DataFrame() for data in logs)
+    return RunResults(folder.path, folder.read_manifest().config, *tables)
+
+
 def read_log(folder: RunFolder, path: Path) -> bytes:
-    """The rows of a CSV file that the manifest vouches for. Empty if the run has not written it yet."""
+    """The rows of a CSV file that its checksum in the manifest covers. Empty if it is not written yet."""
 
     def read(manifest: Manifest) -> bytes:
         if path.name not in manifest.logs:  # it is only just starting
@@ -81,8 +106,10 @@ def is_complete(
     config: Mapping[str, Any],
     warn: Callable[[str], None] = lambda message: None,
 ) -> bool:
-    """Finished as far as `config` asks, with its results intact. If one is lost, resuming writes it again."""
+    """Whether the run is trained and evaluated as `config` asks, and its results are intact."""
     if manifest.status != "finished" or not manifest.has_reached_the_end(config):
+        return False
+    if manifest.evaluates_otherwise(config):
         return False
     try:
         check_results(folder)
@@ -103,7 +130,7 @@ def require_a_run(folder: RunFolder) -> None:
 def _check_model_file(path: Path, manifest: Manifest) -> None:
     data = read_file(path)
     if not (digest(data) == manifest.model if manifest.model else _is_an_intact_archive(data)):
-        raise DamagedFile(path, "is damaged, or is not a model that run.json vouches for")
+        raise DamagedFile(path, "is damaged, or is not a model that run.json records")
 
 
 def _is_an_intact_archive(data: bytes) -> bool:

@@ -94,7 +94,7 @@ def _plan(
             raise unknown_name("device", plan.config.device, _DEVICES)
         manifest = find_manifest(RunFolder(out / member.folder), tell=False)
     resolved = plan.config.to_dict()
-    if not manifest or manifest.failed_at_the_start:
+    if not manifest or RunFolder(out / member.folder).failed_without_results(manifest):
         return _Planned(member, given, resolved, plan, None)
     # The stored settings are the base, so that a changed preset strands no run. What the file
     # chooses, or once chose, is compared, so that a deleted setting is noticed too.
