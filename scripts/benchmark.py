@@ -25,11 +25,13 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from bayes_ucbdqn.common.machine import usable_cores
 from bayes_ucbdqn.common.settings import parse_assignments
+from bayes_ucbdqn.deep import Experience
+from bayes_ucbdqn.deep.trainer import OnlineTrainer
 from bayes_ucbdqn.envs.source import find_env
 from bayes_ucbdqn.runs.config.plan import new_plan
 from bayes_ucbdqn.runs.resources import claim_resources
 from bayes_ucbdqn.runs.torch_state import torch_configured
-from bayes_ucbdqn.runs.trainer import Trainer
+from bayes_ucbdqn.runs.trainers import online_trainer
 
 PEER = "Stable-Baselines3 DQN"
 PHASES = ("emulator", "acting", "sampling", "update")
@@ -118,12 +120,14 @@ def clock(spent: Counter, phase: str, owner: object, *methods: str) -> None:
         setattr(owner, name, timed(getattr(owner, name)))
 
 
-def fill_replay(trainer: Trainer) -> None:
+def fill_replay(trainer: OnlineTrainer) -> None:
     """Fills the replay by recording the current screens over and over, which spares the emulator."""
     screens, never = trainer.envs.stacks[:, -1], np.zeros(trainer.envs.count, bool)
-    flags = {"terminated": never, "truncated": never, "life_lost": never}
-    while trainer.replay.records.written < trainer.replay.records.capacity:
-        trainer.recorder.add(actions=never * 0, rewards=never * 0.0, last_rows=screens, rows=screens, **flags)
+    flags = {"terminated": never, "truncated": never, "stops": never}
+    while trainer.replay.steps.written < trainer.replay.steps.capacity:
+        trainer.writer.add(
+            Experience(actions=never * 0, rewards=never * 0.0, next_rows=screens, **flags), screens
+        )
 
 
 def product_rate(device: torch.device) -> float:
@@ -139,9 +143,9 @@ def product_rate(device: torch.device) -> float:
     return 2 * side**3 / best
 
 
-def operations_per_update(trainer: Trainer) -> int:
+def operations_per_update(trainer: OnlineTrainer) -> int:
     """The products of the plain computation: every forward pass, and the gradients of one."""
-    network, config = trainer.network.to("meta"), trainer.config  # where no fast path hides a product
+    network, config = trainer.network.to("meta"), trainer.settings  # where no fast path hides a product
     network.autocast = False  # the `meta` device has none, and the count is the same
     stacks = torch.from_numpy(trainer.envs.stacks[:1]).to("meta")
     with torch.no_grad(), FlopCounterMode(display=False) as forward:
@@ -158,18 +162,18 @@ def measure_ours(settings: dict, seconds: float) -> dict:
     config = plan.config
     resources = claim_resources(plan, env.vector_env(config, 1).spec)
     with torch_configured(resources.device, resources.threads, config.precision):
-        trainer = Trainer(plan, env.vector_env(config, config.num_envs, resources.threads), resources)
+        trainer = online_trainer(plan, env.vector_env(config, config.num_envs, resources.threads), resources)
         trainer.start_episodes()
         if fill:
             fill_replay(trainer)
-        while trainer.updates.count < 10:
+        while trainer.updates < 10:
             trainer.step()
         spent = Counter()
         clock(spent, "emulator", trainer.envs, "send", "recv")
         clock(spent, "acting", trainer.actor, "act")
         clock(spent, "sampling", trainer.replay, "sample", "fetch", "as_batch")  # in a graph, only the first
-        clock(spent, "recording", trainer.recorder, "add")
-        clock(spent, "learning", trainer.updates, "catch_up")
+        clock(spent, "recording", trainer.writer, "add")
+        clock(spent, "learning", trainer, "run_due_updates")
         speed = frames_per_second(lambda: (trainer.step(), trainer.frames)[1], seconds)
         spent["update"] = spent["learning"] - spent["sampling"]
         spent["sampling"] += spent["recording"]

@@ -7,7 +7,7 @@ from typing import get_args
 from bayes_ucbdqn.deep import AGENTS
 from bayes_ucbdqn.deep.settings import AgentSettings
 from bayes_ucbdqn.envs.settings import EnvSettings
-from bayes_ucbdqn.runs.config.plan import preset_names, read_preset
+from bayes_ucbdqn.runs.config.presets import preset_names, read_preset
 from bayes_ucbdqn.runs.config.schema import Config
 from bayes_ucbdqn.runs.store.folder import FREE_SETTINGS
 

@@ -25,7 +25,7 @@ from bayes_ucbdqn.runs.evaluation.episodes import evaluate
 from bayes_ucbdqn.runs.resources import claim_resources
 from bayes_ucbdqn.runs.seeds import stream
 from bayes_ucbdqn.runs.torch_state import torch_configured
-from bayes_ucbdqn.runs.trainer import Trainer
+from bayes_ucbdqn.runs.trainers import online_trainer
 
 GAME = "montezuma_revenge"
 ROOM, X, Y, INVENTORY = 3, 42, 43, 65  # addresses in RAM
@@ -60,7 +60,7 @@ def train(settings: dict, log: Path) -> None:
     games = LoggedSimulators(config, resources.threads)
     print("| frames | mean training score | best | evaluation |\n| ---: | ---: | ---: | ---: |")
     with torch_configured(resources.device, resources.threads, config.precision):
-        trainer = Trainer(plan, games, resources)
+        trainer = online_trainer(plan, games, resources)
         trainer.start_episodes()
         for stage in range(1, STAGES + 1):
             scores = []

@@ -1,4 +1,4 @@
-"""Chooses actions: greedy in a view of the heads, unless the noise steps in."""
+"""Chooses actions: the best by a view of the heads, such as their quantile, or with ε a random one."""
 
 from collections.abc import Callable
 from functools import partial
@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 
 from bayes_ucbdqn.deep.devices import upload
-from bayes_ucbdqn.deep.graphs import Graph, eager
 from bayes_ucbdqn.deep.networks.q_network import QNetwork
 from bayes_ucbdqn.deep.noise import GREEDY, epsilon_greedy
 from bayes_ucbdqn.deep.settings import AgentSettings
@@ -28,7 +27,6 @@ class Actor:
         *,
         envs: int,
         noise: Callable[[float, np.ndarray], np.ndarray] | None = None,
-        graph: Graph = eager,
     ) -> None:
         self._network = network
         self._view = view
@@ -36,7 +34,6 @@ class Actor:
         self._rng = rng
         self._noise = noise or partial(epsilon_greedy, rng)
         self._device = network.device
-        self._greedy = graph(self.greedy)
         self.heads = rng.integers(settings.heads, size=envs)
 
     @torch.no_grad()
@@ -52,7 +49,7 @@ class Actor:
         greedy = actions == GREEDY
         if not greedy.any():
             return actions
-        q, scores, best = self._greedy(upload(torch.from_numpy(stacks), self._device))
+        q, scores, best = self.greedy(upload(torch.from_numpy(stacks), self._device))
         require_defined(self._view, q, scores)
         best_per_head = best.cpu().numpy()
         return np.where(greedy, best_per_head[np.arange(len(heads)), heads % best.shape[1]], actions)

@@ -1,22 +1,40 @@
 """The agents. All share one network, one replay and one update, and differ only in this table."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
+
 from bayes_ucbdqn.common.errors import InputError, unknown_name
 from bayes_ucbdqn.common.plugins import import_object, is_reference, reference_to
-from bayes_ucbdqn.deep.draws import Draw, bernoulli, exponential, gaussian
-from bayes_ucbdqn.deep.learning.imitation import Cloning, Conservative
-from bayes_ucbdqn.deep.learning.losses import Loss
+from bayes_ucbdqn.deep.bonuses import CountBonus, Distillation
+from bayes_ucbdqn.deep.losses import Cloning, Conservative, Loss
 from bayes_ucbdqn.deep.networks.heads import Head
 from bayes_ucbdqn.deep.noise import Noise
-from bayes_ucbdqn.deep.parts.part import Part
-from bayes_ucbdqn.deep.priors.bonuses import CountBonus, Distillation
-from bayes_ucbdqn.deep.priors.pessimism import PessimisticPrior
-from bayes_ucbdqn.deep.priors.prior import Prior
-from bayes_ucbdqn.deep.replay.samplers import Sampler
+from bayes_ucbdqn.deep.part import Part
+from bayes_ucbdqn.deep.priors import PessimisticPrior, Prior
+from bayes_ucbdqn.deep.samplers import Sampler
+from bayes_ucbdqn.deep.settings import AgentSettings
 from bayes_ucbdqn.deep.views import View, each_head, mean, mean_plus_std, quantile, vote
+
+# Random numbers (steps, heads), drawn once when a step is stored.
+Draw = Callable[[np.random.Generator, tuple[int, int], AgentSettings], np.ndarray]
+
+
+def exponential(rng: np.random.Generator, shape: tuple[int, int], settings: AgentSettings) -> np.ndarray:
+    """z ~ Exp(1): the weights of Rubin's Bayesian bootstrap, not normalised."""
+    return rng.standard_exponential(shape)
+
+
+def bernoulli(rng: np.random.Generator, shape: tuple[int, int], settings: AgentSettings) -> np.ndarray:
+    """1 with `mask_probability`, else 0: the masks of Bootstrap DQN."""
+    return rng.random(shape) < settings.mask_probability
+
+
+def gaussian(rng: np.random.Generator, shape: tuple[int, int], settings: AgentSettings) -> np.ndarray:
+    """N(0, `noise_std`²): the reward noise of RLSVI."""
+    return rng.normal(0, settings.noise_std, shape)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,8 +44,8 @@ class Agent:
     act: View  # training takes the action with the highest score
     target: View = each_head  # what the next state is worth
     evaluate: View = mean  # like `act`, in evaluation
-    weights: Draw | None = None  # each head's weight on a record in the loss
-    reward_noise: Draw | None = None  # added to a record's reward, per head
+    weights: Draw | None = None  # each head's weight on a transition in the loss
+    reward_noise: Draw | None = None  # added to each head's target, in units of the largest reward
     head: Head | None = None
     loss: type[Loss] | None = None
     sampler: type[Sampler] | None = None
@@ -75,10 +93,10 @@ _TABLE = {
         evaluate=quantile,
         weights=exponential,
         prior=PessimisticPrior,
-        defaults={"kappa": 0.15, "pseudo_weight": 0.02, "loss": "squared"},
+        defaults={"kappa": 0.15, "pseudo_weight": 0.02},
     ),
     "cql": Agent(act=mean, loss=Conservative, defaults={"heads": 1}),
-    "bc": Agent(act=mean, loss=Cloning, defaults={"heads": 1}),
+    "bc": Agent(act=mean, loss=Cloning, defaults={"heads": 1, "normalize_rewards": False}),
 }
 AGENTS = {name: replace(agent, tuned_as=name) for name, agent in _TABLE.items()}
 

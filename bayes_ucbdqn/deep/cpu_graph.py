@@ -10,30 +10,28 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from bayes_ucbdqn.deep.graphs import TensorFunction
+from bayes_ucbdqn.deep.graphs import OperatorHook, TensorFunction, memory_of
 
 Kernel = Callable[[], object]
 
-_RECORDINGS = 2  # the first call may set up state, which must not happen again
 _MOST_BYTES = 24 * 2**20  # a larger function gains more from reusing memory that is still in the cache
 
 
 class CpuGraph:
-    """Gives the same bits as `function`, under the same conditions as a `CudaGraph`."""
+    """Records its first call, and then gives the same bits as `function`."""
 
     def __init__(self, function: TensorFunction) -> None:
         self._function = function
-        self._calls = 0
+        self._is_recorded = False
         self._kernels: list[Kernel] | None = None
         self._inputs: list[Tensor] = []
         self._outputs: tuple[Tensor, ...] = ()
 
     def __call__(self, *inputs: Tensor) -> tuple[Tensor, ...]:
-        self._calls += 1
-        if self._calls <= _RECORDINGS:
+        if not self._is_recorded:
+            self._is_recorded = True
             self._inputs = [each.clone() for each in inputs]
             with _Recording() as recording:
                 self._outputs = self._function(*self._inputs)
@@ -49,15 +47,11 @@ class CpuGraph:
         return self._outputs
 
 
-class _Recording(TorchDispatchMode):
+class _Recording(OperatorHook):
     def __init__(self) -> None:
         super().__init__()
         self.kernels: list[Kernel] | None = []  # None for a function that is too large
         self._bytes = 0
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # skipping the compiler would import it, which takes seconds
 
     def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         # Aliases keep their shapes when a later operator, such as `squeeze_`, changes the original's.
@@ -65,24 +59,17 @@ class _Recording(TorchDispatchMode):
         result = operator(*args, **kwargs or {})
         if self.kernels is None or torch.Tag.inplace_view in operator.tags:
             return result
-        if torch.Tag.data_dependent_output in operator.tags:
-            raise RuntimeError(f"{operator} reads a tensor's value in Python, which a graph cannot replay")
         if operator._schema.is_mutable:
             name = operator.overloadpacket.__name__  # a tensor's method is quicker to call than its operator
             method = getattr(Tensor, name, operator) if name.endswith("_") else operator
             self.kernels.append(partial(method, *given, **named))
-        elif _memory_of(result) - _memory_of((given, named)):  # else it is a view
+        elif memory_of(result) - memory_of((given, named)):  # else it is a view
             results = tree_map_only(Tensor, Tensor.detach, result)
             self.kernels.append(_writing_to(results, operator, given, named))
             self._bytes += sum(each.nbytes for each in tree_leaves(result) if each is not None)
         if self._bytes > _MOST_BYTES:
             self.kernels = None
         return result
-
-
-def _memory_of(values: Any) -> set[int]:
-    tensors = (each for each in tree_leaves(values) if isinstance(each, Tensor) and each.numel())
-    return {each.untyped_storage().data_ptr() for each in tensors}
 
 
 def _writing_to(results: Any, operator: Any, args: Any, kwargs: Any) -> Kernel:

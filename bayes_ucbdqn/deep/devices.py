@@ -32,4 +32,5 @@ def upload(tensor: Tensor, device: torch.device) -> Tensor:
 
 
 def fastest_precision(device: str) -> str:
-    return "bfloat16" if has_native_bfloat16() and find_device(device) == CPU else "float32"
+    is_cpu = device == "cpu" or (device == "auto" and find_device(device) == CPU)
+    return "bfloat16" if has_native_bfloat16() and is_cpu else "float32"

@@ -1,18 +1,127 @@
-"""Replays a function of tensors as one CUDA graph."""
+"""Records the kernels of a function of tensors once, and replays them without running its Python.
 
-from collections.abc import Callable
+That is only right for a function that launches the same kernels in every call: it keeps its shapes, reads
+no tensor's value, and holds whatever changes in tensors. `checked` makes sure of that.
+"""
+
+from collections.abc import Callable, Iterable
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 TensorFunction = Callable[..., tuple[Tensor, ...]]
 Graph = Callable[[TensorFunction], TensorFunction]  # its results hold only until the next call
 
-_EAGER_CALLS = 3  # cuDNN and cuBLAS set themselves up in the first calls, which must not be captured
+_LONGEST_CHECK_PERIOD = 1024  # calls. A check costs as much as a dozen small updates
+_LARGEST_CONSTANT = 2**16
+_CUDA_WARM_UP_CALLS = 3  # cuDNN and cuBLAS set themselves up in the first calls, which must not be captured
 
 
-def eager(function: TensorFunction) -> TensorFunction:
-    return function
+def checked(
+    function: TensorFunction, graph: Graph | None, warn: Callable[[str], None], owners: Iterable[object] = ()
+) -> TensorFunction:
+    """`function` as a graph, for as long as plain calls show that replaying it is right.
+
+    Calls 2, 3, 4, 8, 16, … and then every 1,024th are plain. Each must launch the kernels of the one
+    before, and leave the Python attributes of `owners` as they were.
+    """
+    if graph is None:
+        return function
+    replay: TensorFunction | None = graph(function)
+    calls, kernels = 0, None
+
+    def call(*inputs: Tensor) -> tuple[Tensor, ...]:
+        nonlocal replay, calls, kernels
+        calls += 1
+        if replay is None or calls == 1:  # the first call may set up state
+            return function(*inputs)
+        if calls > 3 and calls.bit_count() > 1 and calls % _LONGEST_CHECK_PERIOD:
+            return replay(*inputs)
+        before = _plain_attributes(owners)
+        with _Trace(inputs) as trace:
+            outputs = function(*inputs)
+        problem = trace.problem or _change_in(before, _plain_attributes(owners))
+        if not problem and kernels is not None and kernels != trace.kernels:
+            problem = "its operations or their constants change between calls"
+        if problem:
+            late = f" Up to {min(calls // 2, _LONGEST_CHECK_PERIOD)} calls may have missed that." * (
+                calls > 4
+            )
+            warn(
+                f"{function.__qualname__} cannot be replayed as a graph: {problem}.{late} "
+                "It runs as plain Python from now on, as with cpu_graphs = false and cuda_graphs = false"
+            )
+            replay = None
+        kernels = trace.kernels
+        return outputs
+
+    return call
+
+
+def _plain_attributes(owners: Iterable[object]) -> dict[str, Any]:
+    """Numbers and text by their value, and containers by their length."""
+    return {
+        f"{type(owner).__name__}.{name}": len(value) if isinstance(value, list | dict | set) else value
+        for owner in owners
+        for name, value in vars(owner).items()
+        if isinstance(value, int | float | str | list | dict | set)
+    }
+
+
+def _change_in(before: dict[str, Any], after: dict[str, Any]) -> str | None:
+    return next((f"it changes {name}" for name in after if before.get(name) != after[name]), None)
+
+
+def memory_of(values: Any) -> set[int]:
+    """The addresses of the storages of all tensors in a nested structure."""
+    tensors = (each for each in tree_leaves(values) if isinstance(each, Tensor) and each.numel())
+    return {each.untyped_storage().data_ptr() for each in tensors}
+
+
+class OperatorHook(TorchDispatchMode):
+    """Sees each of torch's operators as it runs, those of the backward pass too."""
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # skipping the compiler would import it, which takes seconds
+
+
+class _Trace(OperatorHook):
+    """Lists the operators with their constants, their shapes and the lasting tensors that they use."""
+
+    def __init__(self, inputs: Iterable[Tensor]) -> None:
+        super().__init__()
+        self.kernels: list[Any] = []
+        self.problem: str | None = None
+        self._passing = memory_of(list(inputs))  # tensors that each call has anew
+
+    def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = operator(*args, **kwargs or {})
+        leaves = tree_leaves((args, kwargs))
+        if (
+            operator is torch.ops.aten.lift_fresh.default
+        ):  # from Python or NumPy: a constant, or scratch memory
+            self.kernels.append(result.tolist() if result.numel() <= _LARGEST_CONSTANT else result.shape)
+            self._passing |= memory_of(result)
+            return result
+        selects = operator is not torch.ops.aten.index.Tensor or any(
+            isinstance(each, Tensor) and each.dtype == torch.bool for each in leaves[1:]
+        )
+        if torch.Tag.data_dependent_output in operator.tags:
+            self.problem = "it reads a tensor's value in Python"
+        elif torch.Tag.dynamic_output_shape in operator.tags and selects:
+            self.problem = f"the shape that {operator} gives depends on values"
+        self.kernels.append((operator, *map(self._describe, leaves)))
+        self._passing |= memory_of(result) - memory_of(leaves)
+        return result
+
+    def _describe(self, value: Any) -> Any:
+        if not isinstance(value, Tensor):
+            return repr(value)  # NaN is not equal to itself
+        return value.shape, value.data_ptr() if memory_of(value) - self._passing else None
 
 
 class CudaGraph:
@@ -32,7 +141,7 @@ class CudaGraph:
 
     def __call__(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         self._calls += 1
-        if self._calls <= _EAGER_CALLS:
+        if self._calls <= _CUDA_WARM_UP_CALLS:
             torch.cuda.synchronize()
             with torch.cuda.stream(self._stream):
                 self._outputs = self._function(*inputs)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bayes_ucbdqn.deep.parts.part import Experience, Part, Setup
+from bayes_ucbdqn.deep.part import Experience, Part, Setup
 from bayes_ucbdqn.deep.settings import AgentSettings
 
 GREEDY = -1  # in place of an action: the network chooses

@@ -19,9 +19,13 @@ class AgentSettings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False)
         default=True, description="The online network picks the next action, and the target one values it."
     )
     mask_probability: float = Field(
-        default=1.0, gt=0, le=1, description="`bootstrap-dqn`: the chance that a head learns from a record."
+        default=1.0, gt=0, le=1, description="`bootstrap-dqn`: the chance that a head learns from a step."
     )
-    noise_std: float = Field(default=0.1, ge=0, description="`rlsvi-dqn`: σ of each head's reward noise.")
+    noise_std: float = Field(
+        default=0.1,
+        ge=0,
+        description="`rlsvi-dqn`: σ of each head's reward noise, in units of the largest reward.",
+    )
     std_weight: float = Field(
         default=0.1, description="`ucb-ensemble`: acts on the heads' mean plus this many standard deviations."
     )
@@ -46,7 +50,7 @@ class AgentSettings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False)
     bonus_scale: float = Field(
         default=0.01,
         ge=0,
-        description="`count-dqn`, `rnd-dqn`: the bonus on a step's reward, per unit of novelty.",
+        description="`count-dqn`, `rnd-dqn`: the bonus per unit of novelty, in units of the largest reward.",
     )
     novelty_decay_frames: Count = Field(
         default=0,
@@ -55,23 +59,29 @@ class AgentSettings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False)
         "at a tenth. 0: they do not fall.",
     )
     pseudo_probability: Probability = Field(
-        default=0.01, description="`uniform`: the chance of a pseudo-record at each step."
+        default=0.01, description="`uniform`: the chance of a pseudo-transition at each step."
     )
     pseudo_value: float = Field(
         default=1.0, description="The pseudo-target. It is optimistic only above the reachable values."
     )
     pseudo_scale: Literal["fixed", "returns"] = Field(
         default="returns",
-        description="`returns`: `pseudo_value` multiplies the largest discounted return so far, or 1.",
+        description="`returns`: `pseudo_value` multiplies the largest reward or discounted return so far.",
     )
     pseudo_weight: float = Field(
-        default=0.1, gt=0, description="Multiplies a pseudo-record's weights, if the agent draws any."
+        default=0.1, gt=0, description="Multiplies a pseudo-transition's weight in the loss."
     )
     novel_count: int = Field(
-        default=1, ge=1, le=1000, description="`novel`: n₀, the pseudo-records for each action of a state."
+        default=1,
+        ge=1,
+        le=1000,
+        description="`novel`: n₀, the pseudo-transitions for each action of a state.",
     )
     novel_max_share: float = Field(
-        default=0.05, gt=0, le=1, description="`novel`: the most of the replay that pseudo-records may take."
+        default=0.05,
+        gt=0,
+        le=1,
+        description="`novel`: the most of the replay that pseudo-transitions may take.",
     )
     novel_cells: int = Field(
         default=6, ge=1, le=1024, description="`novel`: a key shrinks an image to this many cells a side."
@@ -90,7 +100,7 @@ class AgentSettings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False)
     )
     mlp_units: tuple[Width, ...] = Field(default=(128,), description="The layers of the `mlp` torso.")
     mlp_leak: Probability = Field(
-        default=0.0, description="The slope of that torso's rectifiers below zero. Above 0, no unit can die."
+        default=0.0, description="The slope of that torso's ReLUs below zero. Above 0, no unit can die."
     )
     hidden_units: int = Field(
         default=512, ge=0, le=2**16, description="The layer between torso and Q-values; 0 for none."
@@ -104,23 +114,29 @@ class AgentSettings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False)
     normalize_observations: bool = Field(
         default=False, description="Standardises real vectors with running statistics, saved with the model."
     )
+    scale_images: bool = Field(
+        default=True, description="Divides an image by the largest value seen. Else uint8 is divided by 255."
+    )
 
     discount: Probability = Field(default=0.99, description="γ, per step.")
     n_step: int = Field(default=1, ge=1, le=1000, description="Rewards summed before a target bootstraps.")
     clip_rewards: bool = Field(default=False, description="Learns from rewards clipped to ±1.")
+    normalize_rewards: bool = Field(
+        default=True, description="Measures how large rewards and returns are, so their unit does not matter."
+    )
     life_loss_zeroes_discount: bool = Field(
         default=False, description="Atari: no value is carried across a lost life. The game goes on."
     )
     loss: Literal["huber", "squared", "hl-gauss"] = Field(
-        default="huber",
-        description="ℓ(x): x²/2 within ±1 and linear beyond, or x². `hl-gauss`: heads give histograms.",
+        default="squared",
+        description="ℓ(x): x², or Huber's, which undervalues rare large rewards. `hl-gauss`: histograms.",
     )
-    value_range: tuple[float, float] = Field(
-        default=(-10.0, 10.0), description="`hl-gauss`: the lowest and highest value of a histogram."
+    value_range: tuple[float, float] | tuple[()] = Field(
+        default=(), description="`hl-gauss`: a histogram's lowest and highest value. Empty: it follows them."
     )
     value_bins: int = Field(default=51, ge=2, le=1024, description="`hl-gauss`: the bins of a histogram.")
     self_imitation: bool = Field(
-        default=False, description="Also imitates actions that led to a reward. For rare rewards of about 1."
+        default=False, description="Also imitates actions that led to a reward. For rare rewards."
     )
     random_shift: int = Field(
         default=0, ge=0, le=64, description="An update moves each image by up to this many pixels."
@@ -139,21 +155,25 @@ class AgentSettings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False)
     weight_decay: float = Field(
         default=0.0, ge=0, description="Each step shrinks the weights by this times the step size."
     )
-    batch_size: int = Field(default=32, ge=1, le=2**16, description="Records in one update.")
+    batch_size: int = Field(default=32, ge=1, le=2**16, description="Transitions in one update.")
     replay_steps: Count = Field(
-        default=1_000_000, ge=1, le=10**9, description="Records that the replay holds, pseudo-records too."
+        default=1_000_000,
+        ge=1,
+        le=10**9,
+        description="Steps that the replay buffer holds, pseudo-transitions too.",
     )
     recent_share: Probability = Field(
         default=0.0,
         description="The share of each batch, or with priorities of its candidates, that is drawn from the "
-        "newest records alone.",
+        "newest steps alone.",
     )
-    recent_steps: Count = Field(default=8_000, ge=1, description="How many records count as the newest.")
+    recent_steps: Count = Field(default=8_000, ge=1, description="How many steps count as the newest.")
     priority_exponent: Probability = Field(
-        default=0.0, description="Records are drawn in proportion to this power of their error. 0: uniformly."
+        default=0.0, description="Steps are drawn in proportion to this power of their error. 0: uniformly."
     )
     priority_correction: Probability = Field(
-        default=0.5, description="How much of that draw's bias importance weights take back."
+        default=1.0,
+        description="How much of that draw's bias importance weights undo. Below 1, means are biased.",
     )
     precision: Literal["float32", "tf32", "bfloat16", "auto"] = Field(
         default="float32",

@@ -17,6 +17,8 @@ from bayes_ucbdqn.deep.settings import AgentSettings
 
 View = Callable[[Tensor, AgentSettings], Tensor]
 
+_TINY = 1e-30
+
 
 def quantile(q: Tensor, settings: AgentSettings) -> Tensor:
     """U(s, a): the ⌈κB⌉-th smallest head, for each action apart."""
@@ -38,7 +40,8 @@ def mean_plus_std(q: Tensor, settings: AgentSettings) -> Tensor:
 def vote(q: Tensor, settings: AgentSettings) -> Tensor:
     """How many heads prefer each action. The heads' mean breaks ties, adding less than a vote."""
     preferred = q.argmax(dim=2, keepdim=True) == torch.arange(q.shape[2], device=q.device)
-    return preferred.sum(dim=1) + q.mean(dim=1).softmax(dim=1) / 2
+    above = q.mean(dim=1) - q.mean(dim=1).amin(dim=1, keepdim=True)
+    return preferred.sum(dim=1) + above / (2 * above.amax(dim=1, keepdim=True)).clamp_min(_TINY)
 
 
 def each_head(q: Tensor, settings: AgentSettings) -> Tensor:
@@ -65,7 +68,7 @@ def legal_scores(view: View, q: Tensor, illegal: Tensor | None, settings: AgentS
         return per_head(view, q, settings)
     illegal = illegal.unsqueeze(1)
     # No head may vote for a forbidden action, and a view's arithmetic needs finite values.
-    lowered = torch.where(illegal, q.amin(dim=2, keepdim=True) - 1, q)
+    lowered = torch.where(illegal, -2 * q.abs().amax(dim=2, keepdim=True) - _TINY, q)
     return per_head(view, lowered, settings).masked_fill(illegal, -torch.inf)
 
 

@@ -1,4 +1,4 @@
-"""A run that learns from a log. Its clock counts updates."""
+"""A run that learns from a dataset. Its clock counts updates."""
 
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
@@ -16,25 +16,25 @@ from bayes_ucbdqn.envs.settings import EnvSettings
 from bayes_ucbdqn.envs.source import EnvLike, EnvSource, find_env
 from bayes_ucbdqn.offline.arrays import ArrayDataset
 from bayes_ucbdqn.offline.dataset import Dataset, survey
-from bayes_ucbdqn.offline.trainer import LogTrainer
+from bayes_ucbdqn.offline.trainer import OfflineTrainer
 from bayes_ucbdqn.runs.config.plan import Plan, new_plan, stored_plan
 from bayes_ucbdqn.runs.config.schema import Config
 from bayes_ucbdqn.runs.progress import warn
 from bayes_ucbdqn.runs.resources import Needs, Resources, claim_resources
-from bayes_ucbdqn.runs.task import TrainerLike
+from bayes_ucbdqn.runs.trainers import new_trainer
 
 Data = str | PathLike[str] | Mapping[str, Any]
 
 DEFAULT_AGENT = "bayes-lcbdqn"
 _ONE_UPDATE_A_FRAME = {"num_envs": 1, "update_period_frames": 1, "learning_starts_frames": 0}
-_PSEUDO_RECORD_ROOM = 0.125  # of the log's steps; the online agents' priors take less by default
+_PSEUDO_ROOM = 0.125  # of the dataset's steps; the online agents' priors take less by default
 
 
-def open_log(data: Data) -> Dataset:
+def open_dataset(data: Data) -> Dataset:
     if isinstance(data, Mapping):
         return ArrayDataset.from_arrays(data)
     if not isinstance(data, str | PathLike):
-        raise InputError(f"a log is a path, a Minari id or a dict of arrays, not a {type(data).__name__}")
+        raise InputError(f"a dataset is a path, a Minari id or a dict of arrays, not a {type(data).__name__}")
     if (path := Path(data)).is_file() or path.suffix.lower() == ".npz":
         return ArrayDataset.from_file(path)
     from bayes_ucbdqn.offline.minari_datasets import MinariDataset  # it needs an extra
@@ -54,11 +54,11 @@ class OfflineTask:
     def __init__(
         self, data: Data, env: EnvLike | None = None, check_stop: Callable[[], None] = lambda: None
     ) -> None:
-        self._log = open_log(data)
-        self.name = self._log.name
+        self._dataset = open_dataset(data)
+        self.name = self._dataset.name
         self._named = self._env = None if env is None or env == "" else find_env(env)
         self._check_stop = check_stop
-        self._survey = cache(partial(survey, self._log, check_stop=check_stop))
+        self._survey = cache(partial(survey, self._dataset, check_stop=check_stop))
         self._specs: dict[str, EnvSpec] = {}
 
     def plan(self, given: Mapping[str, Any], stored: Mapping[str, Any] | None) -> Plan:
@@ -68,7 +68,7 @@ class OfflineTask:
         self._env = self._named and self._named.for_run(given, stored)
         plan = self._new_plan(given) if stored is None else self._stored_plan(given, stored)
         config, spec = plan.config, self._describe(plan.config)
-        self._require_room(self._log.steps * spec.observation_bytes)  # before the time that reading takes
+        self._require_room(self._dataset.steps * spec.observation_bytes)  # before the time that reading takes
         found = self._survey(spec)
         if stored is not None:
             if not config.data.endswith(f"#{found.checksum}"):
@@ -77,9 +77,9 @@ class OfflineTask:
                     "For a new run, choose another folder or overwrite this one"
                 )
             return plan
-        room = self._log.steps + found.episodes + config.n_step + 1
+        room = self._dataset.steps + found.episodes + config.n_step + 1
         if config.pseudo_targets != "none":
-            room += int(_PSEUDO_RECORD_ROOM * room) + 100
+            room += int(_PSEUDO_ROOM * room) + 100
         room = max(room, config.replay_steps if "replay_steps" in given else 0)
         derived = {"data": f"{self.name}#{found.checksum}", "replay_steps": room}
         return replace(plan, config=config.model_copy(update=derived))
@@ -92,19 +92,28 @@ class OfflineTask:
     def claim(self, plan: Plan, spec: EnvSpec) -> Resources:
         try:
             return claim_resources(plan, spec)
-        except InputError:  # its advice, a smaller replay, is of no use for a log
+        except InputError:  # its advice, a smaller replay, is of no use for a dataset
             needs = Needs.of(plan, spec)
             self._require_room(needs.replay.nbytes, besides=needs.bytes_without_replay)
             raise
 
-    def trainer(self, plan: Plan, spec: EnvSpec, resources: Resources) -> AbstractContextManager[TrainerLike]:
-        actions_guessed = isinstance(self._log, ArrayDataset) and not self._env
+    def trainer(
+        self, plan: Plan, spec: EnvSpec, resources: Resources
+    ) -> AbstractContextManager[OfflineTrainer]:
+        actions_guessed = isinstance(self._dataset, ArrayDataset) and not self._env
         if actions_guessed and self._survey(self._describe(plan.config)).lowest_action:
             warn(
                 f"{self.name} never takes action 0, but the agent has it among its "
-                f"{spec.actions} actions. If it does not exist, number the log's actions from 0"
+                f"{spec.actions} actions. If it does not exist, number the dataset's actions from 0"
             )
-        return nullcontext(LogTrainer(plan, spec, resources, self._log, self._check_stop))
+        trainer = new_trainer(OfflineTrainer, plan, spec, resources)
+        trainer.fill(self._dataset.read(spec), self._check_stop)
+        if (needed := trainer.replay.steps.written) > len(trainer.replay):
+            raise InputError(
+                f"with the agent's pseudo-transitions, {self.name} does not fit in the replay buffer: "
+                f"--set replay_steps={needed + plan.config.replay_steps}"
+            )
+        return nullcontext(trainer)
 
     def evaluation_env(self, plan: Plan) -> EnvSource | None:
         return self._env
@@ -120,7 +129,7 @@ class OfflineTask:
             if (found := getattr(plan.config, key)) != value:
                 raise InputError(
                     f"an offline run counts updates, so {key} must be {value}, not {found}. "
-                    "The presets for logs are offline and offline-atari"
+                    "The presets for datasets are offline and offline-atari"
                 )
         return plan
 
@@ -138,12 +147,12 @@ class OfflineTask:
                 for note in notes:
                     warn(note)
             else:
-                self._specs[key] = _pooled(self._log.describe(config), config.screen_pooling)
+                self._specs[key] = _pooled(self._dataset.describe(config), config.screen_pooling)
         return self._specs[key]
 
     def _require_room(self, size: int, besides: int = 0) -> None:
         if 0 <= (room := available_memory() - besides) < size:
-            steps = self._log.steps
+            steps = self._dataset.steps
             raise InputError(
                 f"{self.name} does not fit in memory: its {steps:,} steps need {format_bytes(size)}, and "
                 f"{format_bytes(room)} is free. It is full near row {steps * room // size:,}"

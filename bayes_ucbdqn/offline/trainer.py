@@ -1,43 +1,74 @@
-"""A student whose replay is filled once, from a log."""
+"""The trainer whose replay buffer is filled once, from a dataset."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from itertools import chain, pairwise
 from typing import Any
 
-from bayes_ucbdqn.common.env_spec import EnvSpec
-from bayes_ucbdqn.common.errors import InputError
-from bayes_ucbdqn.deep.replay.ring import Ring
-from bayes_ucbdqn.envs.batch import Episode
-from bayes_ucbdqn.offline.dataset import Dataset
-from bayes_ucbdqn.offline.filling import fill
-from bayes_ucbdqn.runs.config.plan import Plan
-from bayes_ucbdqn.runs.resources import Resources
-from bayes_ucbdqn.runs.student import Student
+import numpy as np
+
+from bayes_ucbdqn.deep.part import Experience, Part
+from bayes_ucbdqn.deep.replay import FIRST
+from bayes_ucbdqn.deep.ring import Ring
+from bayes_ucbdqn.deep.trainer import Trainer
+from bayes_ucbdqn.offline.dataset import Steps
 
 
-class LogTrainer(Student):
-    def __init__(
-        self, plan: Plan, spec: EnvSpec, resources: Resources, log: Dataset, check_stop: Callable[[], None]
-    ) -> None:
-        super().__init__(plan, spec, resources)
-        fill(self, log.read(spec), check_stop)
-        if (needed := self.replay.records.written) > len(self.replay):
-            raise InputError(
-                f"with the agent's pseudo-records, {log.name} does not fit in the replay: "
-                f"--set replay_steps={needed + self.config.replay_steps}"
-            )
+class OfflineTrainer(Trainer):
+    """Its clock counts updates."""
 
     @property
     def rings(self) -> dict[str, Ring]:
-        """None are saved: the log and the seed give the same replay again."""
+        """None are saved: the dataset and the seed give the same replay buffer again."""
         return {}
 
-    def start_episodes(self) -> None:
-        pass
-
-    def step(self) -> list[Episode]:
+    def step(self) -> list[Any]:
         self.frames += 1
-        self.updates.catch_up(self.frames)
+        self.run_due_updates(self.frames)
         return []
 
-    def restore_envs(self, state: dict[str, Any], check_stop: Callable[[], None]) -> bool:
-        return True
+    def fill(self, dataset: Iterable[Steps], check_stop: Callable[[], None]) -> None:
+        """Stores what an env with the same steps would have. Parts that watch steps make that far slower."""
+        watching = any(type(part).observe is not Part.observe for part in self.parts)
+        one_by_one = watching or self.parts.prior.places_pseudo_transitions()
+        (self.fill_step_by_step if one_by_one else self.fill_in_bulk)(dataset, check_stop)
+
+    def fill_step_by_step(self, dataset: Iterable[Steps], check_stop: Callable[[], None]) -> None:
+        singles = (
+            Steps(*(column[row : row + 1] for column in piece))
+            for piece in dataset
+            for row in range(len(piece.actions))
+        )
+        for number, (step, following) in enumerate(pairwise(chain(singles, [None]))):
+            assert step is not None
+            check_stop()
+            if number == 0:
+                self.writer.start(step.rows)
+            self.writer.add(self._experience(step), observations=(following or step).rows)
+
+    def fill_in_bulk(self, dataset: Iterable[Steps], check_stop: Callable[[], None]) -> None:
+        ring, stack = self.replay.observations, self.replay.step_dtype["state"].shape[0]
+        age = 0  # the steps of the episode under way
+        for piece in dataset:
+            check_stop()
+            step = self._experience(piece)
+            # A truncated episode's last observation follows its step's. So every step leads to index + 1.
+            cut = step.truncated & ~step.terminated
+            stored = ring.append(np.insert(piece.rows, np.flatnonzero(cut) + 1, step.next_rows[cut], axis=0))
+            numbers = np.arange(len(cut))
+            indices = stored[numbers + cut.cumsum() - cut]
+            starts = np.maximum.accumulate(np.append(-age, np.where(step.ended, numbers + 1, -age)))
+            ages, age = numbers - starts[:-1], len(cut) - starts[-1]
+
+            offsets = np.arange(1 - stack, 2)
+            window = np.where(offsets >= -ages[:, None], indices[:, None] + offsets, ring.blank)
+            window[step.terminated, -1] = ring.blank
+            steps = np.zeros(len(cut), self.replay.step_dtype)
+            steps["state"], steps["next_state"] = window[:, :-1], window[:, 1:]
+            steps["action"], steps["reward"] = step.actions, step.rewards
+            steps["discount"] = discounts = np.where(step.stops, 0, self.settings.discount)
+            steps["previous"] = np.where(ages, 1, FIRST)
+            self.scales.observe(step.rewards[:, None], discounts[:, None])
+            self.writer.store(steps)
+
+    def _experience(self, steps: Steps) -> Experience:
+        return Experience.of(self.settings, **{k: v for k, v in steps._asdict().items() if k != "rows"})

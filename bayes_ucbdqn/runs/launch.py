@@ -16,9 +16,10 @@ from bayes_ucbdqn.common.plugins import is_anonymous
 from bayes_ucbdqn.runs.agent import TrainedAgent, own_code
 from bayes_ucbdqn.runs.callbacks import Callback, CallbackFailed, Callbacks
 from bayes_ucbdqn.runs.config.plan import CODE_SETTINGS, Plan
-from bayes_ucbdqn.runs.config.releases import completed
+from bayes_ucbdqn.runs.config.presets import note_on_length
 from bayes_ucbdqn.runs.logs import Logs
 from bayes_ucbdqn.runs.loop import Run
+from bayes_ucbdqn.runs.migration import completed
 from bayes_ucbdqn.runs.outcome import naming_write_errors, record_the_start, recording_the_outcome
 from bayes_ucbdqn.runs.progress import Display, warn
 from bayes_ucbdqn.runs.resources import Resources, naming_a_lack_of_memory
@@ -31,6 +32,7 @@ from bayes_ucbdqn.runs.store.model import load_model
 from bayes_ucbdqn.runs.store.reading import is_complete
 from bayes_ucbdqn.runs.task import Task
 from bayes_ucbdqn.runs.torch_state import torch_configured, torch_defaults
+from bayes_ucbdqn.runs.trainers import choose_graph
 from bayes_ucbdqn.runs.warm_start import WarmStart, require_same_origin
 
 _WHILE_TRAINING = ("eval_period_frames", "eval_episodes", "log_period_frames", "keep_models", "keep_best")
@@ -132,6 +134,8 @@ def _launch(
             threads=resources.threads,
         )
         display.say(_introduction(task, plan, spec, resources, folder))
+        if note := note_on_length(config, kept.config if kept and resumes else None):
+            warn(note)
         if resumes:
             run.restore()
         else:
@@ -171,7 +175,9 @@ def _introduction(task: Task, plan: Plan, spec: EnvSpec, resources: Resources, f
         f"{config.frames:,} {task.unit}, on {resources.device} with {resources.threads} thread(s)\n"
         f"Observations: {spec.in_words()}\n"
         f"Replay: {config.replay_steps:,} steps, {format_bytes(resources.replay.nbytes)} when full, "
-        f"on {resources.replay_device}\nRun folder: {folder.path}"
+        f"on {resources.replay_device}\n"
+        f"Updates: {choose_graph(plan, resources.device)[1]}\n"
+        f"Run folder: {folder.path}"
     )
 
 
@@ -204,7 +210,7 @@ def find_manifest(folder: RunFolder, tell: bool = True, overwrite: bool = False)
             return Manifest(config={}, status="failed")
         if tell:
             warn(f"{problem}. Restoring it from a checkpoint")
-        state = checkpoints.load({})
+        state = checkpoints.load()
         manifest = Manifest.model_validate(state["record"] | {"frames": state["trainer"]["frames"]})
         manifest.config, manifest.checkpoints = completed(manifest.config), checkpoints.names
         manifest.replay_dropped = manifest.has_reached_the_end(manifest.config) and not folder.replay.exists()

@@ -7,6 +7,7 @@ from statistics import fmean
 from typing import Any
 
 from bayes_ucbdqn.common.errors import InputError, RunError
+from bayes_ucbdqn.deep.trainer import Trainer
 from bayes_ucbdqn.envs.games import human_normalized
 from bayes_ucbdqn.envs.kwargs import plain
 from bayes_ucbdqn.envs.source import EnvSource
@@ -23,14 +24,13 @@ from bayes_ucbdqn.runs.store.checkpoints import Checkpoints
 from bayes_ucbdqn.runs.store.folder import FREE_SETTINGS, Manifest, RunFolder
 from bayes_ucbdqn.runs.store.model import save_model
 from bayes_ucbdqn.runs.store.tensor_files import tensors
-from bayes_ucbdqn.runs.task import TrainerLike
 
 
 @dataclass
 class Run:
     """Steps a trainer to the end of a run. Its own state is not saved, but read back from the logs."""
 
-    trainer: TrainerLike
+    trainer: Trainer
     plan: Plan
     folder: RunFolder
     manifest: Manifest
@@ -190,7 +190,7 @@ class Run:
         """Goes back to the newest intact checkpoint. Writes nothing."""
         trainer, manifest, check_stop = self.trainer, self.manifest, self.signals.check
         try:
-            state = self.checkpoints.load({} if manifest.replay_dropped else trainer.rings, check_stop, warn)
+            state = self.checkpoints.load(trainer, check_stop, warn, with_replay=not manifest.replay_dropped)
             then = Manifest.model_validate(state["record"])
             self._require_same_run(then)
             trainer.load_state_dict(state["trainer"])

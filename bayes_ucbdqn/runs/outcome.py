@@ -12,9 +12,9 @@ from bayes_ucbdqn.common.files import write_atomically
 from bayes_ucbdqn.common.settings import read_toml
 from bayes_ucbdqn.envs.vector_env import EnvFailure
 from bayes_ucbdqn.runs.callbacks import CallbackFailed
-from bayes_ucbdqn.runs.config.releases import completed
 from bayes_ucbdqn.runs.evaluation.scores import describe_score
 from bayes_ucbdqn.runs.loop import Run
+from bayes_ucbdqn.runs.migration import completed
 from bayes_ucbdqn.runs.progress import warn
 from bayes_ucbdqn.runs.resources import Resources
 from bayes_ucbdqn.runs.signals import Stopped

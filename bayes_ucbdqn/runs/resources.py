@@ -21,7 +21,7 @@ from bayes_ucbdqn.common.machine import (
 )
 from bayes_ucbdqn.deep.devices import CPU, find_device
 from bayes_ucbdqn.deep.networks.q_network import QNetwork
-from bayes_ucbdqn.deep.replay.memory import ReplayShape
+from bayes_ucbdqn.deep.replay import ReplayShape
 from bayes_ucbdqn.runs.config.plan import Plan
 from bayes_ucbdqn.runs.config.schema import Config
 from bayes_ucbdqn.runs.progress import warn

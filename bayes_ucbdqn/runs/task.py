@@ -1,6 +1,6 @@
-"""What a run trains on. The loop and the folder are the same for a live env and for a log."""
+"""What a run trains on. The loop and the folder are the same for a live env and for a dataset."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import replace
 from typing import Any, Protocol
@@ -8,50 +8,13 @@ from typing import Any, Protocol
 from bayes_ucbdqn.common.env_spec import EnvSpec
 from bayes_ucbdqn.common.errors import InputError
 from bayes_ucbdqn.common.plugins import reference_to
-from bayes_ucbdqn.deep.learning.learner import Learner
-from bayes_ucbdqn.deep.networks.q_network import QNetwork
-from bayes_ucbdqn.deep.replay.ring import Ring
-from bayes_ucbdqn.envs.batch import Episode
+from bayes_ucbdqn.deep.trainer import Trainer
 from bayes_ucbdqn.envs.source import EnvSource, find_env, find_stored_env
 from bayes_ucbdqn.envs.vector_env import StopRule
 from bayes_ucbdqn.runs.config.plan import Plan, fingerprints_of, new_plan, require_a_stop_rule, stored_plan
 from bayes_ucbdqn.runs.progress import warn
 from bayes_ucbdqn.runs.resources import Resources, claim_resources
-from bayes_ucbdqn.runs.trainer import Trainer
-
-
-class TrainerLike(Protocol):
-    """What the loop steps. Between two steps its state is whole, and can be saved."""
-
-    frames: int  # the run's clock, in the task's unit
-    network: QNetwork
-    learner: Learner
-
-    @property
-    def rings(self) -> Mapping[str, Ring]:
-        """What is too large for `state_dict`, and is saved piece by piece."""
-
-    def start_episodes(self) -> None:
-        """Comes before the first step of a new run."""
-
-    def step(self) -> Sequence[Episode]:
-        """Advances `frames`, and returns the training episodes that ended."""
-
-    def close_envs(self) -> None:
-        """Comes after the last step, so that the final evaluation can have a simulator that exists once."""
-
-    def metrics(self) -> Mapping[str, float]:
-        """Any numbers, by TensorBoard tag, about the time since the last call."""
-
-    def set_weights(self, weights: dict[str, Any], /) -> None: ...
-
-    def state_dict(self) -> dict[str, Any]:
-        """It has the key `frames`."""
-
-    def load_state_dict(self, state: dict[str, Any], /) -> None: ...
-
-    def restore_envs(self, state: dict[str, Any], check_stop: Callable[[], None], /) -> bool:
-        """Follows `load_state_dict`. Returns whether the resume is exact."""
+from bayes_ucbdqn.runs.trainers import online_trainer
 
 
 class Task(Protocol):
@@ -66,7 +29,7 @@ class Task(Protocol):
 
     def claim(self, plan: Plan, spec: EnvSpec) -> Resources: ...
 
-    def trainer(self, plan: Plan, spec: EnvSpec, resources: Resources) -> AbstractContextManager[TrainerLike]:
+    def trainer(self, plan: Plan, spec: EnvSpec, resources: Resources) -> AbstractContextManager[Trainer]:
         """The first call that may take long or allocate much. All before it only check."""
 
     def evaluation_env(self, plan: Plan) -> EnvSource | None:
@@ -93,7 +56,7 @@ class OnlineTask:
         self._env = env = self._named.for_run(given, stored)
         self.name = env.name
         plan = new_plan(env, given) if stored is None else stored_plan(stored, {**given, "env": env.name})
-        if not (stored and stored["stop_when_solved"]):  # the first release took it anywhere
+        if not (stored and stored["stop_when_solved"]):
             require_a_stop_rule(env, plan.config, given)
         if env.factory and not env.is_instance and env.name == reference_to(env.factory):
             plan = replace(plan, fingerprints={**plan.fingerprints, **fingerprints_of({"env": env.factory})})
@@ -124,12 +87,12 @@ class OnlineTask:
         return claim_resources(plan, spec)
 
     @contextmanager
-    def trainer(self, plan: Plan, spec: EnvSpec, resources: Resources) -> Iterator[TrainerLike]:
+    def trainer(self, plan: Plan, spec: EnvSpec, resources: Resources) -> Iterator[Trainer]:
         vector_env = self._env.vector_env(
             plan.config, plan.config.num_envs, resources.threads, stored=spec, seed=plan.config.seed
         )
         with closing(vector_env):
-            yield Trainer(plan, vector_env, resources)
+            yield online_trainer(plan, vector_env, resources)
 
     def evaluation_env(self, plan: Plan) -> EnvSource | None:
         return self._evaluation_env

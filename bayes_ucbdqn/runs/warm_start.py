@@ -29,6 +29,8 @@ _NETWORK_SETTINGS = (
     "layer_norm",
     "prior_scale",
     "normalize_observations",
+    "normalize_rewards",
+    "scale_images",
     "observation_keys",
     "channel_axis",
 )

@@ -1,6 +1,7 @@
 """Each fast path against the plain computation, and what CUDA graphs need, checked without a GPU."""
 
 import copy
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -14,15 +15,15 @@ from torch.utils._pytree import tree_leaves
 from bayes_ucbdqn.common.env_spec import Component, EnvSpec
 from bayes_ucbdqn.deep import AGENTS, Agent, mean
 from bayes_ucbdqn.deep.actor import Actor
-from bayes_ucbdqn.deep.learning.updates import Updates
 from bayes_ucbdqn.deep.networks.inputs import unpack
+from bayes_ucbdqn.deep.networks.layers import WideLinear
 from bayes_ucbdqn.deep.networks.q_network import QNetwork
 from bayes_ucbdqn.deep.networks.torsos import find_torso, small
-from bayes_ucbdqn.deep.networks.wide_linear import WideLinear
 from bayes_ucbdqn.deep.settings import AgentSettings
+from bayes_ucbdqn.deep.trainer import Trainer
 from bayes_ucbdqn.envs.observations import describe
 from bayes_ucbdqn.runs.seeds import stream
-from tests.support.learners import ALL_ON, learner_for
+from tests.support.learners import ALL_ON, setup_for
 from tests.support.runs import trainer_for
 
 META = torch.device("meta")
@@ -145,7 +146,9 @@ class Trace(TorchDispatchMode):
 
 def traces_on_meta(agent, **overrides):
     """Two traces of what a CUDA graph would capture. The meta device has no values to read on the host."""
-    settings = AgentSettings(**{**agent.defaults, "hidden_units": 8, "replay_steps": 100} | overrides)
+    settings = AgentSettings(
+        **{**agent.defaults, "hidden_units": 8, "replay_steps": 100, "n_step": 3} | overrides
+    )
     parts = (
         Component(path=(0,), kind="image", shape=(36, 36), dtype="uint8", scale=1 / 255),
         Component(path=(1,), kind="vector", shape=(3,), dtype="float32"),
@@ -153,16 +156,17 @@ def traces_on_meta(agent, **overrides):
     )
     spec = EnvSpec(parts=parts, actions=4, masked=True)
     network = QNetwork(spec, 4, settings, find_torso(settings), agent.head).to(META)
-    learner, parts, replay = learner_for(network, agent, settings, frame_stack=4)
-    updates = Updates(learner, replay, parts.sampler, settings)
+    setup = setup_for(network, agent, settings, frame_stack=4)
+    with patch.object(Trainer, "_try_views"):  # which reads values
+        trainer = Trainer(agent, setup, lambda role: setup.rng)
     actor = Actor(network, agent.act, settings, stream(0, "actor"), envs=2)
     slots = torch.zeros(32, dtype=torch.long, device=META)
     stacks = torch.zeros(2, 4, spec.observation_bytes, dtype=torch.uint8, device=META)
     traces = []
     for _ in range(3):
         with Trace() as trace:
-            updates.from_slots(slots)
-            learner.move_target()
+            trainer.update_on(slots)
+            trainer.learner.update_target()
             actor.greedy(stacks)
         traces.append(trace.operations)
     return traces[1:]  # a graph, too, is captured only after some eager calls

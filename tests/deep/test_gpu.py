@@ -21,7 +21,7 @@ pytestmark = [
 def weights_after_training(env, **settings):
     with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
         trainer = trainer_for(env, **settings)
-        while trainer.updates.count < 30:  # past the capture, and past several target copies
+        while trainer.updates < 30:  # past the capture, and past several target copies
             trainer.step()
     return {name: each.cpu() for name, each in trainer.network.state_dict().items()}, trainer.envs.stacks
 
@@ -84,14 +84,14 @@ def test_a_deterministic_run_resumes_bit_for_bit(tmp_path, env, tiny, graphs):
 @pytest.mark.parametrize("settings", [{}, ALL_ON], ids=["plain", "all parts"])
 def test_an_update_never_waits_for_the_gpu(settings, graphs):
     trainer = trainer_for("pong", **TINY_ATARI | settings | {"device": "cuda", "cuda_graphs": graphs})
-    while trainer.updates.count < 5:
+    while trainer.updates < 5:
         trainer.step()
     torch.cuda.set_sync_debug_mode("error")
     try:
-        trainer.updates.catch_up(trainer.frames + 320)
+        trainer.run_due_updates(trainer.frames + 320)
     finally:
         torch.cuda.set_sync_debug_mode("default")
-    assert trainer.updates.count == 15
+    assert trainer.updates == 15
 
 
 @pytest.mark.parametrize("precision", ["float32", "tf32", "bfloat16"])

@@ -10,7 +10,7 @@ from gymnasium import spaces
 
 from bayes_ucbdqn.deep import AGENTS, mean
 from tests.support.envs import Cue
-from tests.support.runs import trainer_for
+from tests.support.runs import store_step, trainer_for
 
 AGENT = AGENTS["bayes-ucbdqn"]
 SURE, UNSURE = (
@@ -24,14 +24,12 @@ def fitted_to_two_arms(agent):
     linear = {"mlp_units": [], "hidden_units": 0, "loss": "squared", "learning_rate": 0.03, "heads": 200}
     plain = {"pseudo_targets": "none", "priority_exponent": 0, "num_envs": 1}
     trainer = trainer_for(partial(Cue, spaces.Discrete(1), lambda _: 0), agent=agent, **linear | plain)
-    row, yes, no = trainer.envs.stacks[:, -1], np.array([True]), np.array([False])
-    ends = {"terminated": yes, "truncated": no, "life_lost": no, "last_rows": row, "rows": row}
     for arm, rewards in enumerate([SURE, UNSURE]):
         for reward in rewards:
-            trainer.recorder.add(actions=np.array([arm]), rewards=np.array([reward]), **ends)
+            store_step(trainer, arm, reward, terminated=True)
     batch = trainer.replay.gather(trainer.replay.slots())
     for _ in range(250):
-        _, q = trainer.learner.update(batch)
+        _, q, _ = trainer.learner.update(batch)
     return q[[0, -1]].T, trainer.actor.act(trainer.envs.stacks, 0).item()
 
 
@@ -70,6 +68,7 @@ def test_the_prior_makes_it_try_what_nothing_else_would(placement):
         }
         prior = {"pseudo_value": 20, "pseudo_scale": "fixed", "novel_max_share": 1, "pseudo_probability": 0.2}
         linear = {"mlp_units": [], "hidden_units": 0, "learning_rate": 0.2, "num_envs": 1, "batch_size": 64}
+        linear["normalize_rewards"] = False
         trainer = trainer_for(Arms, pseudo_targets=pseudo_targets, **greedy | prior | linear)
         return {episode.score for _ in range(300) for episode in trainer.step()}
 

@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from bayes_ucbdqn.deep.learning.imitation import cross_entropy
-from bayes_ucbdqn.deep.networks.q_network import Prediction
+from bayes_ucbdqn.deep.losses import cloning_loss
 from tests.support.logs import tiny_offline
 
 FIT = {
@@ -61,6 +60,7 @@ def test_cloning_follows_the_majority_and_cql_weighs_it_against_the_reward(tmp_p
 
 def test_the_cross_entropy_leaves_out_forbidden_actions():
     q = torch.tensor([[[1.0, 3.0, 4.0]]]).log()
-    prediction = Prediction(q=q, taken=q[:, :, 0], features=q, logits=None)
-    assert cross_entropy(prediction, None) == pytest.approx(math.log(8))
-    assert cross_entropy(prediction, torch.tensor([[False, False, True]])) == pytest.approx(math.log(4))
+    assert cloning_loss(logits=q, taken=q[:, :, 0], illegal=None) == pytest.approx(math.log(8))
+    assert cloning_loss(
+        logits=q, taken=q[:, :, 0], illegal=torch.tensor([[False, False, True]])
+    ) == pytest.approx(math.log(4))

@@ -1,30 +1,31 @@
-"""From a log to the replay's records."""
+"""From a dataset to the replay buffer's transitions."""
 
 import numpy as np
 import pytest
 
 from bayes_ucbdqn import InputError
-from bayes_ucbdqn.offline import arrays, filling
-from bayes_ucbdqn.offline.task import OfflineTask, open_log
-from bayes_ucbdqn.runs.student import Student
+from bayes_ucbdqn.offline import arrays
+from bayes_ucbdqn.offline.task import OfflineTask, open_dataset
+from bayes_ucbdqn.offline.trainer import OfflineTrainer
+from bayes_ucbdqn.runs.trainers import new_trainer
 from tests.support.logs import tiny_offline, walk
 
 
-def records(log, fill, lives=False, **settings):
+def transitions(log, fill, lives=False, **settings):
     """Sorted, each as (state, action, reward, discount, next state)."""
     task = OfflineTask(log)
     plan = task.plan({"device": "cpu", **settings}, None)
     spec = task.spec(plan, None)
-    student = Student(plan, spec, task.claim(plan, spec))
-    pieces = open_log(log).read(spec)
-    fill(student, (each._replace(life_lost=lives & (each.rewards > 1)) for each in pieces), lambda: None)
-    batch = student.replay.gather(student.replay.slots())
+    trainer = new_trainer(OfflineTrainer, plan, spec, task.claim(plan, spec))
+    pieces = open_dataset(log).read(spec)
+    fill(trainer, (each._replace(life_lost=lives & (each.rewards > 1)) for each in pieces), lambda: None)
+    batch = trainer.replay.gather(trainer.replay.slots())
     states, reached = (each.flatten(1).numpy().view(np.float32) for each in (batch.states, batch.next_states))
     columns = states, batch.actions[:, 0], batch.rewards[:, 0], batch.discounts[:, 0], reached
     return sorted(zip(*(each.tolist() for each in columns), strict=True))
 
 
-@pytest.mark.parametrize("fill", [filling.in_bulk, filling.step_by_step])
+@pytest.mark.parametrize("fill", [OfflineTrainer.fill_in_bulk, OfflineTrainer.fill_step_by_step])
 @pytest.mark.parametrize("piece", [1, 3, 100])
 def test_returns_stop_at_terminations_and_bootstrap_at_time_outs_and_gaps(fill, piece, monkeypatch):
     monkeypatch.setattr(arrays, "_PIECE_VALUES", piece)
@@ -36,7 +37,7 @@ def test_returns_stop_at_terminations_and_bootstrap_at_time_outs_and_gaps(fill, 
         "terminations": [0, 1, 0, 0, 0, 0, 0],
         "truncations": [0, 0, 0, 1, 0, 0, 0],
     }
-    assert records(log, fill, n_step=3, discount=0.5) == [
+    assert transitions(log, fill, n_step=3, discount=0.5) == [
         ([1], 0, 1 + 1, 0, [0]),
         ([2], 1, 2, 0, [0]),
         ([3], 0, 4 + 4, 0.25, [5]),
@@ -55,18 +56,17 @@ def test_returns_stop_at_terminations_and_bootstrap_at_time_outs_and_gaps(fill, 
         {"n_step": 20, "frame_stack": 12},
     ],
 )
-def test_the_bulk_gives_the_records_that_the_recorder_gives(settings, monkeypatch):
+def test_the_bulk_gives_the_transitions_that_single_steps_give(settings, monkeypatch):
     monkeypatch.setattr(arrays, "_PIECE_VALUES", 28)
-    monkeypatch.setattr(filling, "_RECORDS_AT_ONCE", 16)
     log = {name: np.delete(column, [3, 24, 26], axis=0) for name, column in walk(55).items()}
-    bulk = records(log, filling.in_bulk, lives=True, **settings)
+    bulk = transitions(log, OfflineTrainer.fill_in_bulk, lives=True, **settings)
     assert len(bulk) == 52
-    assert bulk == records(log, filling.step_by_step, lives=True, **settings)
+    assert bulk == transitions(log, OfflineTrainer.fill_step_by_step, lives=True, **settings)
 
 
 def test_an_online_prior_sees_every_step_and_never_pushes_one_out(tmp_path):
     prior = {"agent": "bayes-ucbdqn", "pseudo_targets": "uniform", "pseudo_probability": 1.0}
-    assert len(records(walk(), filling.fill, **prior)) == 40 + 41
+    assert len(transitions(walk(), OfflineTrainer.fill, **prior)) == 40 + 41
     with pytest.raises(InputError, match=r"--set replay_steps=\d+") as refusal:
         tiny_offline(walk(300), tmp_path, **prior)
     tiny_offline(walk(300), tmp_path, **prior, replay_steps=str(refusal.value).rpartition("=")[2], updates=1)

@@ -13,10 +13,10 @@ import pytest
 import bayes_ucbdqn
 from bayes_ucbdqn import InputError, RunError
 from bayes_ucbdqn.common.folder_names import folder_name, path_component
+from bayes_ucbdqn.deep.trainer import OnlineTrainer
 from bayes_ucbdqn.runs.signals import Stopped
 from bayes_ucbdqn.runs.store.checkpoints import Checkpoints
 from bayes_ucbdqn.runs.store.folder import RunFolder
-from bayes_ucbdqn.runs.trainer import Trainer
 from tests.support.envs import Signalling
 from tests.support.runs import TINY, assert_same_run, exit_code, flags, new_process, rows, snapshot, tiny_run
 
@@ -64,7 +64,7 @@ def test_overwrite_touches_nothing_but_a_run_and_only_for_a_run_that_can_start(r
 
 def test_overwrite_keeps_the_old_run_if_the_new_envs_do_not_start(run, monkeypatch):
     before = snapshot(run)
-    monkeypatch.setattr(Trainer, "start_episodes", failing(errno.ECONNREFUSED))
+    monkeypatch.setattr(OnlineTrainer, "start_episodes", failing(errno.ECONNREFUSED))
     with pytest.raises(ConnectionRefusedError):
         tiny_run(run, overwrite=True)
     assert snapshot(run) == before

@@ -4,8 +4,8 @@ import pytest
 
 import bayes_ucbdqn
 from bayes_ucbdqn import RunError
+from bayes_ucbdqn.deep.trainer import OnlineTrainer
 from bayes_ucbdqn.runs import progress
-from bayes_ucbdqn.runs.trainer import Trainer
 from tests.support.runs import curves, exit_code, new_process, tiny_run
 
 RELEASED = (
@@ -19,7 +19,7 @@ def with_a_late_metric(usual, tag="mine/late"):
 
 
 def run_and_die_after_the_late_metric(out):
-    Trainer.metrics = with_a_late_metric(Trainer.metrics)
+    OnlineTrainer.metrics = with_a_late_metric(OnlineTrainer.metrics)
     tiny_run(out, callback=lambda event: event.frames == 250 and signal.raise_signal(signal.SIGKILL))
 
 
@@ -28,7 +28,7 @@ def test_a_metric_that_appears_late_reaches_the_csv_and_tensorboard_also_across_
 ):
     assert exit_code(new_process(run_and_die_after_the_late_metric, tmp_path)) == -signal.SIGKILL
     assert bayes_ucbdqn.read_run(tmp_path).metrics["mine/late"].fillna(0).tolist() == [0, 0, 0, 100, 125]
-    monkeypatch.setattr(Trainer, "metrics", with_a_late_metric(Trainer.metrics))
+    monkeypatch.setattr(OnlineTrainer, "metrics", with_a_late_metric(OnlineTrainer.metrics))
     for frames in (300, 400):
         tiny_run(tmp_path, frames=frames)
     assert capsys.readouterr().err == ""
@@ -40,7 +40,7 @@ def test_a_metric_that_appears_late_reaches_the_csv_and_tensorboard_also_across_
 
 @pytest.mark.parametrize("tag", ["loss", "a,b", "=sum(1)", "two\nlines"])
 def test_a_metric_that_would_spoil_the_csv_is_named(tmp_path, monkeypatch, tag):
-    monkeypatch.setattr(Trainer, "metrics", lambda trainer: {tag: 1.0})
+    monkeypatch.setattr(OnlineTrainer, "metrics", lambda trainer: {tag: 1.0})
     with pytest.raises(RunError, match="a metric cannot be called"):
         tiny_run(tmp_path)
 

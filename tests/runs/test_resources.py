@@ -9,10 +9,10 @@ from gymnasium import spaces
 
 from bayes_ucbdqn import InputError, RunError
 from bayes_ucbdqn.common import machine
+from bayes_ucbdqn.deep.trainer import OnlineTrainer
 from bayes_ucbdqn.runs import resources
 from bayes_ucbdqn.runs.resources import choose_device
 from bayes_ucbdqn.runs.torch_state import torch_configured
-from bayes_ucbdqn.runs.trainer import Trainer
 from tests.support.games import Sampled
 from tests.support.runs import exit_code, new_process, tiny_run
 
@@ -86,7 +86,7 @@ def test_a_cgroups_cpu_quota_limits_the_cores(tmp_path, monkeypatch, line, files
 
 
 def test_running_out_of_memory_all_the_same_is_a_plain_error(tmp_path, monkeypatch):
-    monkeypatch.setattr(Trainer, "step", lambda _: torch.empty(2**60, dtype=torch.uint8))
+    monkeypatch.setattr(OnlineTrainer, "step", lambda _: torch.empty(2**60, dtype=torch.uint8))
     with pytest.raises(RunError, match="out of memory"):
         tiny_run(tmp_path)
 

@@ -8,9 +8,9 @@ import pytest
 
 from bayes_ucbdqn.common import files
 from bayes_ucbdqn.deep import AGENTS
+from bayes_ucbdqn.deep.trainer import OnlineTrainer
 from bayes_ucbdqn.runs.signals import Stopped
 from bayes_ucbdqn.runs.store.folder import RunFolder
-from bayes_ucbdqn.runs.trainer import Trainer
 from tests.support.envs import Signalling, Unseeded
 from tests.support.runs import (
     TINY,
@@ -30,14 +30,14 @@ CHEAP = {"CartPole-v1": TINY, "breakout": TINY_ATARI}
 
 
 def run_until_signal(out, env, frames_at_signal, number, **settings):
-    step = Trainer.step
+    step = OnlineTrainer.step
 
     def step_and_signal(trainer):
         if trainer.frames == frames_at_signal:
             signal.raise_signal(number)
         return step(trainer)
 
-    Trainer.step = step_and_signal
+    OnlineTrainer.step = step_and_signal
     tiny_run(out, env, **settings)
 
 
@@ -104,7 +104,7 @@ def run_until_killed(out, env, rng_seed, **settings):
 
         setattr(owner, name, counted)
 
-    arm(Trainer, "step", rng.randrange(1, 12))
+    arm(OnlineTrainer, "step", rng.randrange(1, 12))
     if rng_seed % 3 == 1:
         arm(files.os, "fsync", rng.randrange(40))
     if rng_seed % 3 == 2:

@@ -4,9 +4,10 @@ import numpy as np
 import torch
 
 from bayes_ucbdqn.deep import Batch, Setup
-from bayes_ucbdqn.deep.learning.learner import Learner
-from bayes_ucbdqn.deep.parts.assembly import Parts, replay_shape
-from bayes_ucbdqn.deep.replay.memory import Replay
+from bayes_ucbdqn.deep.assembly import Parts, replay_shape
+from bayes_ucbdqn.deep.learner import Learner
+from bayes_ucbdqn.deep.replay import Replay
+from bayes_ucbdqn.deep.scales import RewardScales
 
 ALL_ON = {
     "pseudo_targets": "rare",
@@ -21,19 +22,26 @@ ALL_ON = {
     "target_rate": 0.1,
     "weight_decay": 0.1,
     "normalize_observations": True,
+    "normalize_rewards": True,
+    "scale_images": True,
 }
 
 
-def learner_for(network, agent, settings, frame_stack=1):
-    """Returns the learner, its parts and an empty replay, all on the network's device."""
+def setup_for(network, agent, settings, frame_stack=1):
+    """With an empty replay buffer on the network's device."""
     shape = replay_shape(agent, settings, network.spec, envs=2, frame_stack=frame_stack)
-    replay, rng = Replay(shape, network.device), np.random.default_rng(0)
-    setup = Setup(settings=settings, network=network, replay=replay, envs=2, rng=rng, warn=print)
-    parts = Parts(agent, setup, lambda role: rng)
-    return Learner(network, agent, parts, settings), parts, replay
+    replay, rng = Replay(shape, settings.n_step, network.device), np.random.default_rng(0)
+    return Setup(
+        settings=settings, network=network, replay=replay, scales=RewardScales(2), envs=2, rng=rng, warn=print
+    )
 
 
-def one_record(state, reward=1.0, discount=0.5, **others):
+def learner_for(network, agent, settings):
+    setup = setup_for(network, agent, settings)
+    return Learner(network, agent, Parts(agent, setup, lambda role: setup.rng), settings)
+
+
+def one_transition(state, reward=1.0, discount=0.5, **others):
     """A batch in which `state` (observation_bytes,) leads to itself."""
     stacks, one = torch.as_tensor(state, dtype=torch.uint8).view(1, 1, -1), torch.ones(1, 1)
     slots = torch.zeros(1, dtype=torch.long)

@@ -3,13 +3,15 @@
 import csv
 import multiprocessing
 
+import numpy as np
 import torch
 
 import bayes_ucbdqn
+from bayes_ucbdqn.deep import Experience
 from bayes_ucbdqn.envs.source import find_env
 from bayes_ucbdqn.runs.config.plan import new_plan
 from bayes_ucbdqn.runs.resources import claim_resources
-from bayes_ucbdqn.runs.trainer import Trainer
+from bayes_ucbdqn.runs.trainers import online_trainer
 
 # The ring wraps, episodes end, and targets are copied, all within a second.
 TINY = {
@@ -31,6 +33,8 @@ TINY = {
     "update_period_frames": 4,
     "target_period_frames": 28,
     "epsilon_decay_frames": 300,
+    "learning_rate_decay_frames": 400,
+    "novelty_decay_frames": 50_000,
     "eval_period_frames": 150,
     "eval_episodes": 2,
     "final_eval_episodes": 2,
@@ -62,9 +66,23 @@ def trainer_for(env, **settings):
     source = find_env(env)
     plan = new_plan(source, TINY | settings)
     vector_env = source.vector_env(plan.config, plan.config.num_envs)
-    trainer = Trainer(plan, vector_env, claim_resources(plan, vector_env.spec))
+    trainer = online_trainer(plan, vector_env, claim_resources(plan, vector_env.spec))
     trainer.start_episodes()
     return trainer
+
+
+def store_step(trainer, actions, rewards, terminated=False, truncated=False, life_lost=False):
+    """Writes a made-up step of every env, which leaves its observation as it is."""
+    seen = trainer.envs.stacks[:, -1]
+    columns = {
+        "actions": actions,
+        "rewards": rewards,
+        "terminated": terminated,
+        "truncated": truncated,
+        "life_lost": life_lost,
+    }
+    columns = {name: np.broadcast_to(values, len(seen)) for name, values in columns.items()}
+    trainer.writer.add(Experience.of(trainer.settings, next_rows=seen, **columns), seen)
 
 
 def new_process(function, *args, **kwargs):

@@ -6,8 +6,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from bayes_ucbdqn.deep.learning.equations import dueling
-from bayes_ucbdqn.deep.networks.wide_linear import WideLinear
+from bayes_ucbdqn.deep.equations import dueling
+from bayes_ucbdqn.deep.networks.layers import WideLinear
 from bayes_ucbdqn.deep.settings import AgentSettings
 
 Head = Callable[[int, int, AgentSettings], nn.Module]  # takes F, A and the settings
@@ -16,6 +16,7 @@ Head = Callable[[int, int, AgentSettings], nn.Module]  # takes F, A and the sett
 def _share(features: Tensor, heads: int) -> Tensor:
     """Hands features to B heads: their summed gradient flows back scaled by 1/B."""
     if features.requires_grad and heads > 1:
+        features = features.view_as(features)  # other losses reach the original at full strength
         features.register_hook(lambda gradient: gradient / heads)
     return features
 
@@ -41,6 +42,9 @@ class LinearHeads(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         return self.output(_share(self.hidden(features), self.heads)).unflatten(1, (self.heads, -1))
 
+    def last_layer(self) -> tuple[Tensor, Tensor]:
+        return self.output.weight, self.output.bias
+
 
 class SeparateHeads(nn.Module):
     """The paper's heads, each with a hidden layer of its own. All of them are two products."""
@@ -57,6 +61,9 @@ class SeparateHeads(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         hidden = self.hidden(_share(features, self.heads)).unflatten(1, (self.heads, -1))
         return torch.baddbmm(self.bias, hidden.transpose(0, 1), self.weight).transpose(0, 1)
+
+    def last_layer(self) -> tuple[Tensor, Tensor]:
+        return self.weight, self.bias
 
 
 class Readout(nn.Module):

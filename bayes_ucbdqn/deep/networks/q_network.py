@@ -9,12 +9,15 @@ from torch import Tensor, nn
 from bayes_ucbdqn.common.env_spec import EnvSpec
 from bayes_ucbdqn.common.errors import InputError
 from bayes_ucbdqn.common.plugins import is_reference, reference_to
-from bayes_ucbdqn.deep.networks.heads import Head, usual_heads
+from bayes_ucbdqn.deep.networks.heads import Head, LinearHeads, SeparateHeads, usual_heads
 from bayes_ucbdqn.deep.networks.inputs import one_hot_offsets, one_hot_places, unpack
-from bayes_ucbdqn.deep.networks.lookup_linear import LookupLinear
-from bayes_ucbdqn.deep.networks.normalizer import Normalizer
+from bayes_ucbdqn.deep.networks.layers import LookupLinear
+from bayes_ucbdqn.deep.networks.normalizer import ImageScaler, Normalizer
 from bayes_ucbdqn.deep.networks.torsos import Torso
+from bayes_ucbdqn.deep.scales import PEAK_RATIO
 from bayes_ucbdqn.deep.settings import AgentSettings
+
+_HISTOGRAM_REACH = 1.5 * PEAK_RATIO  # in units of the value scale
 
 
 class Prediction(NamedTuple):
@@ -67,9 +70,15 @@ class Ensemble(nn.Module):
 
 
 class QNetwork(nn.Module):
-    """Q-values (N, B, A): a trained ensemble, plus a frozen random one if `prior_scale` asks for it."""
+    """Q-values (N, B, A): a trained ensemble, plus a frozen random one if `prior_scale` asks for it.
 
-    centres: Tensor  # of the bins, for heads that give histograms
+    The layers work with values of about 1. `value_scale` turns their outputs into the env's unit.
+    """
+
+    value_scale: Tensor  # how large values are
+    reward_scale: Tensor  # how large the largest reward is
+    edges: Tensor  # of the bins, for heads that give histograms
+    centres: Tensor
 
     def __init__(
         self,
@@ -91,7 +100,15 @@ class QNetwork(nn.Module):
         self.normalizer = None
         if settings.normalize_observations and any(each.kind == "vector" for each in spec.components):
             self.normalizer = Normalizer(spec, frame_stack)
-        edges = torch.linspace(*settings.value_range, settings.value_bins + 1)
+        images = sum(each.kind == "image" for each in spec.components)
+        self.image_scaler = ImageScaler(spec) if settings.scale_images and images else None
+        self.register_buffer("value_scale", torch.ones(()))
+        self.register_buffer("reward_scale", torch.ones(()))
+        self._has_histograms = bool(settings.bins_shape)
+        self._has_own_range = bool(settings.bins_shape and settings.value_range)
+        self.value_range = settings.value_range or (-_HISTOGRAM_REACH, _HISTOGRAM_REACH)
+        edges = torch.linspace(*self.value_range, settings.value_bins + 1)
+        self.register_buffer("edges", edges, persistent=False)
         self.register_buffer("centres", (edges[1:] + edges[:-1]) / 2, persistent=False)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.eval()
@@ -112,6 +129,34 @@ class QNetwork(nn.Module):
     def feature_count(self) -> int:
         return self.trained.feature_count
 
+    @property
+    def reward_to_value(self) -> Tensor:
+        return self.reward_scale / self.value_scale
+
+    @property
+    def output_scale(self) -> Tensor | float:
+        """A `value_range` that the user has set is in the env's unit already."""
+        return 1.0 if self._has_own_range else self.value_scale
+
+    @torch.no_grad()
+    def set_scales(self, *, reward: float, value: float, q_factor: float) -> None:
+        """Q changes only by `q_factor`: the last layer makes up for the rest, as in PopArt.
+
+        Histograms and a user's own head have no such layer. They have to learn the change.
+        """
+        for module in () if self._has_histograms else self.modules():
+            for weights in module.last_layer() if isinstance(module, LinearHeads | SeparateHeads) else ():
+                weights.mul_(q_factor * self.value_scale.item() / value)
+        self.reward_scale.fill_(reward)
+        self.value_scale.fill_(value)
+
+    def calibrate(self, inputs: list[Tensor]) -> None:
+        """Fits the normalisers to a run's first data, whatever they have seen before."""
+        if self.normalizer is not None:
+            self.normalizer.calibrate(inputs[-1])
+        if self.image_scaler is not None:
+            self.image_scaler.calibrate(inputs)
+
     def sibling(self, outputs: int, settings: AgentSettings, head: Head) -> Ensemble:
         """A new network with a torso like this one's. It takes what `normalized` returns."""
         network = self._sibling(outputs, settings, head=head)
@@ -128,6 +173,8 @@ class QNetwork(nn.Module):
         return stacks[:, -1, -self.spec.actions :].bool() if self.spec.masked else None
 
     def normalized(self, inputs: list[Tensor]) -> list[Tensor]:
+        if self.image_scaler is not None:
+            inputs = self.image_scaler(inputs)
         return inputs if self.normalizer is None else [*inputs[:-1], self.normalizer(inputs[-1])]
 
     def forward(self, inputs: list[Tensor]) -> Tensor:
@@ -137,17 +184,23 @@ class QNetwork(nn.Module):
         """The pass that is differentiated, and the only one in training mode. actions: (N, 1)."""
         if self.normalizer is not None:
             self.normalizer.update(inputs[-1])
+        if self.image_scaler is not None:
+            self.image_scaler.update(inputs)
         if self._has_modes:
             self.trained.train()
         features, outputs = self._features_and_outputs(inputs)
         if self._has_modes:
             self.trained.eval()
         q, index = self._q_values(outputs), actions.unsqueeze(1).expand(-1, outputs.shape[1], 1)
-        logits = None if q is outputs else outputs.take_along_dim(index.unsqueeze(3), dim=2).squeeze(2)
+        logits = (
+            outputs.take_along_dim(index.unsqueeze(3), dim=2).squeeze(2) if self._has_histograms else None
+        )
         return Prediction(q, q.gather(2, index).squeeze(2), features, logits)
 
     def _q_values(self, outputs: Tensor) -> Tensor:
-        return outputs if outputs.dim() == 3 else outputs.softmax(dim=3) @ self.centres
+        return self.output_scale * (
+            outputs.softmax(dim=3) @ self.centres if self._has_histograms else outputs
+        )
 
     def _features_and_outputs(self, inputs: list[Tensor]) -> tuple[Tensor, Tensor]:
         inputs = self.normalized(inputs)

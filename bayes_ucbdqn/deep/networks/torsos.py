@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from bayes_ucbdqn.common.errors import unknown_name
 from bayes_ucbdqn.common.plugins import import_object, is_reference
-from bayes_ucbdqn.deep.networks.lookup_linear import LookupLinear
+from bayes_ucbdqn.deep.networks.layers import LookupLinear
 from bayes_ucbdqn.deep.settings import AgentSettings
 
 Shape = tuple[int, ...]  # (channels, height, width) or (features,)

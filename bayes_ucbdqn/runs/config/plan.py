@@ -1,26 +1,25 @@
 """Resolves what the user asked for into a configuration and the code that it names."""
 
-import tomllib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from importlib.resources import files
 from typing import Any
 
 from bayes_ucbdqn.common.env_spec import EnvSpec
-from bayes_ucbdqn.common.errors import InputError, unknown_name
+from bayes_ucbdqn.common.errors import InputError
 from bayes_ucbdqn.common.fingerprints import fingerprint, has_a_name
 from bayes_ucbdqn.common.plugins import import_object, is_reference, reference_to
 from bayes_ucbdqn.common.settings import merge, validate
 from bayes_ucbdqn.deep.agents import AGENTS, Agent, find_agent, name_of
+from bayes_ucbdqn.deep.assembly import replay_shape
+from bayes_ucbdqn.deep.codes import NoveltyKey
 from bayes_ucbdqn.deep.devices import fastest_precision
 from bayes_ucbdqn.deep.networks.q_network import QNetwork
 from bayes_ucbdqn.deep.networks.torsos import Torso, find_torso
-from bayes_ucbdqn.deep.parts.assembly import replay_shape
-from bayes_ucbdqn.deep.priors.own_keys import NoveltyKey
-from bayes_ucbdqn.deep.replay.memory import ReplayShape
+from bayes_ucbdqn.deep.replay import ReplayShape
 from bayes_ucbdqn.envs.kwargs import plain
 from bayes_ucbdqn.envs.source import EnvSource
-from bayes_ucbdqn.runs.config.releases import completed, is_written_out
+from bayes_ucbdqn.runs import migration
+from bayes_ucbdqn.runs.config.presets import fitted_to_length, read_preset
 from bayes_ucbdqn.runs.config.schema import Config
 from bayes_ucbdqn.runs.store.folder import FREE_SETTINGS
 
@@ -35,8 +34,6 @@ _CODE_FLAGS = {
     "wrappers": "--set wrappers=MODULE:NAME,...",
     "eval_env": "--set eval_env=MODULE:NAME",
 }
-_SETTINGS_OF_NOVEL = {"novel_count", "novel_max_share", "novel_cells", "novel_levels", "pseudo_weight"}
-_PRESETS = files("bayes_ucbdqn.runs.config") / "presets"
 
 
 @dataclass(frozen=True)
@@ -55,30 +52,15 @@ class Plan:
         return replay_shape(self.agent, config, spec, envs=config.num_envs, frame_stack=config.frame_stack)
 
 
-def preset_names() -> list[str]:
-    return sorted(entry.name.removesuffix(".toml") for entry in _PRESETS.iterdir())
-
-
-def read_preset(name: str, agent: Agent) -> dict[str, Any]:
-    if name not in preset_names():
-        raise unknown_name("preset", name, preset_names())
-    values = tomllib.loads((_PRESETS / f"{name}.toml").read_text("utf-8"))
-    tuning = values.pop("agents", {}).get(agent.tuned_as, {})
-    if tuning and agent.defaults is not (usual := AGENTS[agent.tuned_as].defaults):
-        # A variant with defaults of its own has decided about these, if only by leaving one out.
-        tuning = {key: agent.defaults.get(key, value) for key, value in tuning.items() if key not in usual}
-    return values | tuning
-
-
 def new_plan(env: EnvSource, given: Mapping[str, Any]) -> Plan:
     """Each layer overrides the one before: defaults, the agent's defaults, the preset, `given`."""
-    given = completed(given) if is_written_out(given) else given
-    named = {"agent": DEFAULT_AGENT, "preset": env.usual_preset, **_named(given)}
+    given = migration.completed(given) if migration.is_whole(given, Config.model_fields) else given
+    named = {"agent": DEFAULT_AGENT, "preset": env.usual_preset, **_named(given), "env": env.name}
     agent = _agent(named["agent"], given)
     preset = read_preset(named["preset"], agent)
-    if preset.get("pseudo_targets") == "rare" and given.keys() & _SETTINGS_OF_NOVEL:
-        del preset["pseudo_targets"]  # whoever tunes the agent's usual prior means to use it
-    config = validate(Config, merge(agent.defaults, preset, env.usual_settings, named, {"env": env.name}))
+    chosen = merge(env.usual_settings, named)
+    preset = fitted_to_length(preset, chosen, frames_per_step=4 if env.is_atari else 1)
+    config = validate(Config, merge(agent.defaults, preset, chosen))
     if config.precision == "auto":
         config = config.model_copy(update={"precision": fastest_precision(config.device)})
     if env.is_atari and config.env_kwargs:
@@ -87,7 +69,11 @@ def new_plan(env: EnvSource, given: Mapping[str, Any]) -> Plan:
 
 
 def require_a_stop_rule(env: EnvSource, config: Config, given: Mapping[str, Any]) -> None:
-    asked = "stop_when_solved" in given and config.stop_when_solved and not is_written_out(given)
+    asked = (
+        "stop_when_solved" in given
+        and config.stop_when_solved
+        and not migration.is_whole(given, Config.model_fields)
+    )
     if asked and env.stop_rule(config) is None:
         raise InputError(
             f"stop_when_solved would do nothing: {env.name} has no rule for when it is solved. "
@@ -97,7 +83,6 @@ def require_a_stop_rule(env: EnvSource, config: Config, given: Mapping[str, Any]
 
 def stored_plan(stored: Mapping[str, Any], given: Mapping[str, Any]) -> Plan:
     """A run's stored settings, with those changes from `given` that cannot affect learning."""
-    stored = completed(stored)
     before = validate(Config, stored)
     resolved = {"precision": stored["precision"]} if given.get("precision") == "auto" else {}
     config = validate(Config, merge(stored, _named(given), resolved))

@@ -13,7 +13,7 @@ from bayes_ucbdqn.envs.settings import EnvSettings
 class Config(AgentSettings, EnvSettings, frozen=True):
     env: str = Field(description="The game or env. The command's ENV sets it.")
     data: str = Field(
-        default="", description="An offline run's log, `NAME#CHECKSUM`. The command's DATA sets it."
+        default="", description="An offline run's dataset, `NAME#CHECKSUM`. The command's DATA sets it."
     )
     agent: str = Field(description="A built-in agent, or `module:name`.")
     preset: str = Field(description="The preset that filled in the other settings.")
@@ -56,6 +56,11 @@ class Config(AgentSettings, EnvSettings, frozen=True):
     replay_device: Literal["auto", "cpu", "cuda"] = Field(
         default="auto", description="Where the replay lives. `auto`: on the CUDA device if it fits."
     )
+    cpu_graphs: bool | Literal["auto"] = Field(
+        default="auto",
+        description="On a CPU, records updates and acting once and replays them without Python. "
+        "`auto`: unless they run code of your own.",
+    )
     cuda_graphs: bool = Field(default=False, description="On CUDA, replays updates and acting as graphs.")
     deterministic: bool = Field(
         default=False, description="On a GPU, uses only algorithms that repeat exactly, which may be slower."
@@ -65,15 +70,21 @@ class Config(AgentSettings, EnvSettings, frozen=True):
     def _fits_together(self) -> Self:
         if self.head_layout == "separate" and not self.hidden_units:
             raise ValueError("head_layout = 'separate' needs hidden_units above 0")
-        if self.value_range[0] >= self.value_range[1]:
+        if self.value_range and self.value_range[0] >= self.value_range[1]:
             raise ValueError("value_range is [lowest, highest]")
-        if self.replay_steps < (least := self.num_envs * (self.n_step + 1)):
-            raise ValueError(f"replay_steps must be at least num_envs × (n_step + 1) = {least}")
+        if self.replay_steps < self.least_replay_steps:
+            raise ValueError(
+                f"replay_steps must be at least num_envs × (n_step + 1) = {self.least_replay_steps}"
+            )
         try:
             self.to_toml()
         except (TypeError, ValueError) as error:
             raise ValueError(f"env_kwargs and agent_kwargs take only what TOML can hold: {error}") from None
         return self
+
+    @property
+    def least_replay_steps(self) -> int:
+        return self.num_envs * (self.n_step + 1)
 
     @property
     def has_one_env_at_a_time(self) -> bool:

@@ -3,12 +3,15 @@
 import re
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from bayes_ucbdqn.common.errors import InputError
 from bayes_ucbdqn.common.files import TEMPORARY_SUFFIX, DamagedFile, read_sealed, sync_folder, write_sealed
-from bayes_ucbdqn.deep.replay.ring import Ring
+from bayes_ucbdqn.deep.ring import Ring
+from bayes_ucbdqn.deep.trainer import Trainer
+from bayes_ucbdqn.runs import migration
 from bayes_ucbdqn.runs.store import chunks
 from bayes_ucbdqn.runs.store.folder import FORMAT, Manifest, RunFolder, require_known_format
 from bayes_ucbdqn.runs.store.tensor_files import from_bytes, to_bytes
@@ -29,17 +32,25 @@ class Checkpoints:
 
     def load(
         self,
-        rings: Mapping[str, Ring],
+        trainer: Trainer | None = None,
         check_stop: Callable[[], None] = lambda: None,
         warn: Callable[[str], None] = lambda message: None,
+        with_replay: bool = True,
     ) -> dict[str, Any]:
-        """The newest state whose files are all intact. Fills `rings` to match it."""
+        """The newest state whose files are all intact. Fills the rings of `trainer` to match it."""
         problems: dict[str, None] = {}
         for name in reversed(self.names):
             try:
                 state = from_bytes(read_sealed(self._folder.checkpoints, name))
                 require_known_format(self._folder.checkpoints / name, state["format"])
-                chunks.load_rings(self._folder.replay, rings, state["rings"], check_stop)
+                state["rings"] = index = state["rings"] if with_replay else {}
+                load_rings = partial(
+                    chunks.load_rings, self._folder.replay, index=index, check_stop=check_stop
+                )
+                if trainer and state["format"] < FORMAT:
+                    state = migration.checkpoint(state, trainer, load_rings)
+                elif trainer and with_replay:
+                    load_rings(trainer.rings)
             except DamagedFile as problem:
                 problems[str(problem)] = None
                 continue

@@ -9,7 +9,7 @@ import numpy as np
 import zstandard
 
 from bayes_ucbdqn.common.files import read_sealed, sync_folder, write_sealed
-from bayes_ucbdqn.deep.replay.ring import Ring
+from bayes_ucbdqn.deep.ring import Ring
 
 _CHUNK_BYTES = 16_000_000
 

@@ -13,10 +13,10 @@ from pydantic import BaseModel
 
 from bayes_ucbdqn.common.errors import InputError, RunError
 from bayes_ucbdqn.common.files import TEMPORARY_SUFFIX, DamagedFile, json_digest, read_file, write_atomically
-from bayes_ucbdqn.runs.config.releases import completed
+from bayes_ucbdqn.runs.migration import completed
 from bayes_ucbdqn.runs.store.lock import Lock, holding, is_held
 
-FORMAT = 1
+FORMAT = 2
 _LOCK_WAIT_SECONDS = 2  # longer than `is_locked` holds the lock
 # File managers, editors and disks leave these, and hidden files, in a folder that their user thinks is empty.
 _LITTER = {"Thumbs.db", "desktop.ini", "lost+found", ".ipynb_checkpoints"}
@@ -39,6 +39,7 @@ FREE_SETTINGS = frozenset(
         "threads",
         "env_processes",
         "replay_device",
+        "cpu_graphs",
         "cuda_graphs",
         "deterministic",
     }

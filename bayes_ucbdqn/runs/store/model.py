@@ -13,8 +13,8 @@ from bayes_ucbdqn.deep.devices import find_device
 from bayes_ucbdqn.deep.networks.q_network import QNetwork
 from bayes_ucbdqn.runs.agent import TrainedAgent, own_code
 from bayes_ucbdqn.runs.config.plan import CODE_SETTINGS, Plan, plan_with_code
-from bayes_ucbdqn.runs.config.releases import completed
 from bayes_ucbdqn.runs.config.schema import Config
+from bayes_ucbdqn.runs.migration import completed, weights
 from bayes_ucbdqn.runs.seeds import keeping_torch_generators
 from bayes_ucbdqn.runs.store.folder import FORMAT, RunFolder, require_known_format
 from bayes_ucbdqn.runs.store.reading import check_model, require_a_run
@@ -58,7 +58,7 @@ def read_model(path: Path) -> dict[str, Any]:
         raise DamagedFile(path, f"is damaged or is not a model ({type(error).__name__})") from error
     if not is_intact:
         raise DamagedFile(path)
-    return content | {"config": completed(content["config"])}
+    return content | {"config": completed(content["config"]), "weights": weights(content["weights"])}
 
 
 def find_model(run: Path) -> Path:

@@ -10,7 +10,7 @@ from bayes_ucbdqn.common.errors import InputError, RunError
 from bayes_ucbdqn.common.files import json_digest, write_atomically
 from bayes_ucbdqn.common.outputs import as_text_cell
 from bayes_ucbdqn.common.settings import read_text
-from bayes_ucbdqn.runs.config.releases import MEANT_WHEN_MISSING
+from bayes_ucbdqn.runs.migration import MEANT_WHEN_MISSING
 from bayes_ucbdqn.runs.store.folder import RunFolder
 from bayes_ucbdqn.runs.store.lock import holding
 from bayes_ucbdqn.studies.scores.files import read_score_files, score_table

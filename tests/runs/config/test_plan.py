@@ -3,12 +3,14 @@ from functools import partial
 
 import pytest
 
+import bayes_ucbdqn
 from bayes_ucbdqn.common import machine
 from bayes_ucbdqn.common.errors import InputError
 from bayes_ucbdqn.common.settings import given_settings
 from bayes_ucbdqn.deep import AGENTS, mean
 from bayes_ucbdqn.envs.source import find_env
-from bayes_ucbdqn.runs.config.plan import new_plan, preset_names
+from bayes_ucbdqn.runs.config.plan import new_plan
+from bayes_ucbdqn.runs.config.presets import preset_names
 from tests.support.runs import tiny_run
 
 
@@ -80,4 +82,49 @@ def test_a_preset_does_not_overrule_a_choice_of_prior():
     variant = partial(replace, AGENTS["bayes-ucbdqn"])
     assert prior() == prior(agent=variant(act=mean)) == "rare"
     assert prior(agent=variant(defaults={})) == "none"
-    assert prior(agent=variant(defaults={"pseudo_targets": "novel"})) == prior(novel_count=2) == "novel"
+    assert prior(agent=variant(defaults={"pseudo_targets": "novel"})) == "novel"
+    assert prior(novel_count=2) == prior(pseudo_weight=0.1) == "rare"
+
+
+@pytest.mark.parametrize("preset", preset_names())
+def test_an_agent_is_what_its_name_says_under_every_preset(preset):
+    dqn, double, rainbow, count, rnd = (
+        config_for("pong", agent=agent, preset=preset)
+        for agent in ("dqn", "double-dqn", "rainbow", "count-dqn", "rnd-dqn")
+    )
+    assert [each.double for each in (dqn, double, rainbow, count, rnd)] == [False, True, True, True, True]
+    assert rainbow.dueling and rainbow.loss == "hl-gauss" and rainbow.priority_exponent and rainbow.n_step > 1
+
+
+def schedules(env, **given):
+    config = config_for(env, **given)
+    names = "learning_starts_frames", "epsilon_decay_frames", "learning_rate_decay_frames", "replay_steps"
+    return [getattr(config, name) for name in names]
+
+
+def test_schedules_follow_the_length_unless_they_are_set_or_published():
+    assert schedules("CartPole-v1", frames=5_000) == [500, 500, 5_000, 10_000]
+    assert schedules("CartPole-v1", frames="1M") == [1_000, 100_000, 1_000_000, 100_000]
+    assert schedules("CartPole-v1", frames=5_000, epsilon_decay_frames=7, replay_steps=99)[1::2] == [7, 99]
+    assert schedules("pong", preset="quick", frames=40_000) == [4_000, 2_800, 40_000, 12_500]
+    for preset in "paper", "standard":
+        assert schedules("pong", preset=preset, frames=40_000) == schedules("pong", preset=preset)
+
+
+def test_a_short_run_ends_its_schedules_and_keeps_them_when_it_is_extended(tmp_path, capsys):
+    bayes_ucbdqn.train("CartPole-v1", frames=400, out=tmp_path)
+    first = bayes_ucbdqn.read_run(tmp_path)
+    assert first.metrics["epsilon"].iloc[-1] == first.config["epsilon_end"] and first.metrics["loss"].iloc[-1]
+    assert "warning" not in capsys.readouterr().err
+    bayes_ucbdqn.train("CartPole-v1", frames=480, out=tmp_path)
+    assert bayes_ucbdqn.read_run(tmp_path).config == first.config | {"frames": 480}
+    assert (
+        "keeps its schedules: ε falls until 80, the learning rate falls until 400" in capsys.readouterr().err
+    )
+
+
+@pytest.mark.parametrize(("warm_up", "words"), [(80_000, "learns nothing"), (16, "too short for standard")])
+def test_a_published_preset_says_when_a_run_is_too_short(tmp_path, capsys, warm_up, words):
+    short = {"frames": 32, "replay_steps": 100, "max_episode_frames": 40, "final_eval_episodes": 1}
+    bayes_ucbdqn.train("pong", preset="standard", out=tmp_path, learning_starts_frames=warm_up, **short)
+    assert words in capsys.readouterr().err

@@ -8,7 +8,7 @@ import pytest
 
 import bayes_ucbdqn
 from bayes_ucbdqn.common.errors import InputError
-from bayes_ucbdqn.runs.config.releases import MEANT_WHEN_MISSING
+from bayes_ucbdqn.runs.migration import MEANT_WHEN_MISSING
 from bayes_ucbdqn.runs.store.folder import RunFolder
 from bayes_ucbdqn.studies.reports.contents import make_report
 from tests.studies.made_up_runs import write_run

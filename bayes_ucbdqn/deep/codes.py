@@ -1,0 +1,191 @@
+"""Hashes observations: piece by piece for the counts of `rare`, and as a whole for `novel`."""
+
+import math
+from collections.abc import Callable
+from enum import Enum
+from functools import cache
+from hashlib import blake2b
+from typing import Any
+
+import numpy as np
+
+from bayes_ucbdqn.common.env_spec import Component, EnvSpec
+from bayes_ucbdqn.common.errors import RunError
+from bayes_ucbdqn.deep.quantizer import Ranges, as_grids, block_means, grid_shape, positions
+from bayes_ucbdqn.deep.settings import AgentSettings
+
+NoveltyKey = Callable[[Any], Any]  # the user's function from an observation to what is counted
+
+BLANK = 0  # the code of a piece that says nothing
+MOST_KEYS = 64
+_KEY_CODES = 2**20
+_MOST_PIECES = 256  # for each component; beyond it, neighbours share a piece
+_PIECE_BITS, _WHOLE_BITS = 12, 19
+_BLOCKS, _GREYS = 14, 8  # a screen is 14 × 14 block means in 8 greys, and a tile is 2 × 2 of them
+_LEVELS = 20  # across the range of a real number
+
+
+class PieceCoder:
+    """A screen is nearly always new as a whole, but not tile by tile. So each piece gets a code of its own.
+
+    The pieces are a screen's tiles, a grid's cells and a vector's entries. One more piece is all of the
+    observation but its screens.
+    """
+
+    def __init__(self, spec: EnvSpec, settings: AgentSettings) -> None:
+        self._spec = spec
+        self._ranges = Ranges(spec, settings.scale_images)
+        self.state, self.load_state = self._ranges.state, self._ranges.load_state
+        self._starts = 1 + (np.arange(self.pieces(spec)) << _PIECE_BITS)
+        self.size = self._starts[-1].item() + 2**_WHOLE_BITS
+
+    @staticmethod
+    def pieces(spec: EnvSpec) -> int:
+        return sum(map(_pieces, spec.components)) + 1
+
+    def __call__(self, observations: np.ndarray) -> np.ndarray:
+        """The codes (E, pieces) of the observations (E, observation_bytes)."""
+        codes, whole = [], []
+        for number, values in enumerate(self._spec.arrays(observations)):
+            fine, coarse = self._levels(number, values)
+            codes.append(_hash(_grouped(fine), _PIECE_BITS))
+            if not _is_screen(self._spec.components[number]):
+                whole.append(coarse.reshape(len(observations), -1))
+        codes.append(_hash(np.hstack(whole)[:, None] if whole else codes[0][:, :1, None] * 0, _WHOLE_BITS))
+        placed = np.hstack(codes) + self._starts
+        return placed if self._ranges.are_known else np.full_like(placed, BLANK)
+
+    def _levels(self, number: int, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Whole numbers (E, pieces, G), and coarser ones for the piece that holds them all."""
+        component, count = self._spec.components[number], len(values)
+        if _is_screen(component):
+            blocks = block_means(as_grids(values, component), _BLOCKS)
+            values = blocks.reshape(count, -1, 2, _BLOCKS // 2, 2).swapaxes(2, 3).reshape(count, -1, 4)
+        elif component.kind in ("image", "symbols"):
+            values = as_grids(values, component).reshape(count, -1, grid_shape(component)[2])
+        else:
+            values = values.reshape(count, -1, 1)
+        if component.kind in ("discrete", "symbols"):
+            return values, values
+        within = self._ranges.positions(number, values)
+        if component.kind == "image":
+            return (greys := np.floor(within * _GREYS).astype(np.int64)), greys
+        # The more entries there are, the fewer levels each may have before every combination is new.
+        few = min(max(2, int(2 ** (_PIECE_BITS / values[0].size))), _LEVELS)
+        return np.floor(within * _LEVELS).astype(np.int64), np.floor(within * few).astype(np.int64)
+
+
+class KeyCoder:
+    """Like `PieceCoder`, for a `novelty_key`. A list or an array holds keys that are counted apart."""
+
+    size = _KEY_CODES + 1
+
+    def __init__(self, key: NoveltyKey, spec: EnvSpec) -> None:
+        self._key = key
+        self._spec = spec
+
+    def __call__(self, observations: np.ndarray) -> np.ndarray:
+        codes = np.full((len(observations), MOST_KEYS), BLANK)
+        for own, observation in zip(codes, observations, strict=True):
+            found = self._key(self._spec.observation(observation))
+            found = found.tolist() if isinstance(found, np.ndarray) else found
+            keys = found if isinstance(found, list) else [found]
+            if len(keys) > MOST_KEYS:
+                raise RunError(f"novelty_key returned {len(keys)} keys, and at most {MOST_KEYS} are counted")
+            own[: len(keys)] = [1 + _hash_key(placed) % _KEY_CODES for placed in enumerate(keys)]
+        return codes
+
+    def state(self) -> dict[int, list]:
+        return {}
+
+    def load_state(self, state: dict[int, list]) -> None:
+        pass
+
+
+class StateKeys:
+    """One 64-bit hash for each observation, by which `novel` tells a new state from one that it has seen."""
+
+    def __init__(self, spec: EnvSpec, settings: AgentSettings, key: NoveltyKey | None = None) -> None:
+        self._spec = spec
+        self._settings = settings
+        self._key = key
+        self._ranges = Ranges(spec, settings.scale_images)
+        self.state, self.load_state = self._ranges.state, self._ranges.load_state
+
+    def __call__(self, observations: np.ndarray) -> list[int]:
+        if self._key is not None:
+            return [_hash_key(self._key(self._spec.observation(each))) for each in observations]
+        if not self._spec.is_discrete:
+            levels = [self._levels(*numbered) for numbered in enumerate(self._spec.arrays(observations))]
+            observations = np.hstack([each.astype("<i4").reshape(len(each), -1) for each in levels])
+        return [_hash_bytes(each.tobytes()) for each in observations]
+
+    def _levels(self, number: int, values: np.ndarray) -> np.ndarray:
+        component, cells, levels = (
+            self._spec.components[number],
+            self._settings.novel_cells,
+            self._settings.novel_levels,
+        )
+        if component.kind in ("discrete", "symbols"):
+            return values
+        if component.kind == "vector":
+            return np.floor(positions(values.astype(float), -1, 1) * 2 * levels)
+        images = as_grids(values, component)
+        images = block_means(images, cells) if min(images.shape[1:3]) > cells else images
+        return np.floor(self._ranges.positions(number, images) * levels)
+
+
+def _is_screen(component: Component) -> bool:
+    return component.kind == "image" and min(grid_shape(component)[:2]) > _BLOCKS
+
+
+def _pieces(component: Component) -> int:
+    if _is_screen(component):
+        return (_BLOCKS // 2) ** 2
+    is_grid = component.kind in ("image", "symbols")
+    return min(math.prod(grid_shape(component)[:2] if is_grid else component.shape), _MOST_PIECES)
+
+
+def _grouped(levels: np.ndarray) -> np.ndarray:
+    count, pieces, _ = levels.shape
+    if pieces <= _MOST_PIECES:
+        return levels
+    return np.pad(levels, ((0, 0), (0, -pieces % _MOST_PIECES), (0, 0))).reshape(count, _MOST_PIECES, -1)
+
+
+def _hash(groups: np.ndarray, bits: int) -> np.ndarray:
+    """Whole numbers (..., G) as one number below 2^bits for each group."""
+    mixed = (groups.astype(np.uint64) + np.uint64(1)) * _odd_numbers(groups.shape[-1])
+    mixed ^= mixed >> np.uint64(29)
+    return (mixed.sum(axis=-1) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(64 - bits)).astype(np.int64)
+
+
+@cache
+def _odd_numbers(count: int) -> np.ndarray:
+    return np.cumprod(np.full(count, 0xD1342543DE82EF95, np.uint64))
+
+
+def _hash_bytes(data: bytes) -> int:
+    """64 bits that are the same in every process, which Python's own `hash` is not."""
+    return int.from_bytes(blake2b(data, digest_size=8).digest(), signed=True)
+
+
+def _hash_key(key: Any) -> int:
+    return _hash_bytes(repr(_plain(key)).encode())
+
+
+def _plain(value: Any) -> Any:
+    """Equal keys become the same Python values, whatever their types."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, tuple | list):
+        return [_plain(each) for each in value]
+    if isinstance(value, frozenset):
+        return sorted(repr(_plain(each)) for each in value)
+    if isinstance(value, int | float):
+        return int(value) if float(value).is_integer() else value
+    if value is None or isinstance(value, str | bytes | Enum):
+        return value
+    raise RunError(
+        f"novelty_key returned a {type(value).__name__}. A key is a number, text, bytes or a tuple of these"
+    )

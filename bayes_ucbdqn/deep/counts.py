@@ -1,0 +1,125 @@
+"""How often each piece of an observation has been seen, and how novel that makes a transition."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from bayes_ucbdqn.common.env_spec import EnvSpec
+from bayes_ucbdqn.deep.codes import BLANK, MOST_KEYS, KeyCoder, PieceCoder
+from bayes_ucbdqn.deep.devices import upload
+from bayes_ucbdqn.deep.part import Experience, Setup
+from bayes_ucbdqn.deep.replay import Batch
+from bayes_ucbdqn.deep.settings import AgentSettings
+
+# Below this share of the usual rarity a state earns nothing, so that merely staying alive pays little.
+_FAMILIAR = 0.8
+_FADED = 0.1
+
+
+class Counts(nn.Module):
+    """A hash table of counts. Counting happens on the host; the buffers are what an update reads."""
+
+    reciprocals: Tensor  # 1 / count for each code, and 0 for the blank one
+    usual_rarity: Tensor  # the root mean square over all steps
+
+    def __init__(self, field: str, setup: Setup) -> None:
+        super().__init__()
+        self._field = field
+        key, spec = setup.novelty_key, setup.interface
+        self._coder = PieceCoder(spec, setup.settings) if key is None else KeyCoder(key, spec)
+        self._counts = np.zeros(self._coder.size, np.int64)
+        self.register_buffer("reciprocals", torch.zeros(self._coder.size), persistent=False)
+        self.register_buffer("usual_rarity", torch.ones(()))
+        self.steps = self.distinct = 0
+
+    @staticmethod
+    def fields(field: str, settings: AgentSettings, spec: EnvSpec) -> dict[str, int]:
+        """A step keeps the codes of the observation that it led to."""
+        return {field: MOST_KEYS if settings.novelty_key else PieceCoder.pieces(spec)}
+
+    def observe(self, step: Experience) -> dict[str, np.ndarray]:
+        """The value of that field. An ended game has nothing more to show, so it is never rare."""
+        return {self._field: np.where(step.terminated[:, None], BLANK, self.add(step.next_rows))}
+
+    def add(self, observations: np.ndarray) -> np.ndarray:
+        """Counts the observations (E, observation_bytes), and returns their codes (E, pieces)."""
+        codes = self._coder(observations)
+        counted = codes[codes != BLANK]
+        if not counted.size:
+            return codes
+        self.distinct += len(set(counted[self._counts[counted] == 0].tolist()))
+        self.steps += len(observations)
+        np.add.at(self._counts, counted, 1)
+        self._publish(counted)
+        # Summed over all steps, each code adds count × 1/count to the squares.
+        self.usual_rarity.fill_(math.sqrt(self.distinct / self.steps))
+        return codes
+
+    def rarity(self, codes: Tensor) -> Tensor:
+        """√Σ 1/count over the pieces, (N, 1). One rare piece is enough."""
+        return self.reciprocals[codes.long()].sum(dim=1, keepdim=True).sqrt_()
+
+    def novelty(self, batch: Batch) -> Tensor:
+        """How much rarer than usual each transition is, (N, 1). Its two ends stand for all of its steps."""
+        first, last = (
+            (self.rarity(batch.fields[name]) / self.usual_rarity - _FAMILIAR).relu_()
+            for name in (self._field, f"next_{self._field}")
+        )
+        return (first + last * (batch.discounts[:, :1] > 0)) / 2
+
+    def get_extra_state(self) -> Any:
+        codes = np.flatnonzero(self._counts)
+        return [codes, self._counts[codes], self.steps, self._coder.state()]
+
+    def set_extra_state(self, state: Any) -> None:
+        codes, counts, self.steps, coder = state
+        self._counts[:] = 0
+        self._counts[np.asarray(codes)] = np.asarray(counts)
+        self.distinct = len(codes)
+        self._publish(np.asarray(codes))
+        self._coder.load_state(coder)
+
+    def _publish(self, codes: np.ndarray) -> None:
+        reciprocals = (1 / self._counts[codes]).astype(np.float32)
+        if self.reciprocals.is_cpu:
+            self.reciprocals.numpy()[codes] = reciprocals
+        else:
+            places, values = (
+                upload(torch.from_numpy(x), self.reciprocals.device) for x in (codes, reciprocals)
+            )
+            self.reciprocals[places] = values
+
+
+class NoveltyWeight(nn.Module):
+    """How much a unit of novelty is worth as the run goes on.
+
+    Novelty is relative, so it never runs out by itself. Unless it fades, an agent keeps preferring rare
+    states to the rewards that it has found.
+    """
+
+    weight: Tensor
+
+    def __init__(self, per_step: float, setup: Setup) -> None:
+        super().__init__()
+        self._at_first = per_step * setup.settings.n_step  # a transition's novelty stands for all its steps
+        self._decay_frames = setup.settings.novelty_decay_frames
+        self._frames_per_step = setup.interface.frames_per_step
+        self._frames = 0
+        self.register_buffer("weight", torch.tensor(self._at_first))
+
+    def observe(self, step: Experience) -> None:
+        self._frames += len(step.actions) * self._frames_per_step
+        if self._decay_frames:
+            self.weight.fill_(self._at_first * max(1 - self._frames / self._decay_frames, _FADED))
+
+    def forward(self, novelty: Tensor) -> Tensor:
+        return novelty * self.weight
+
+    def get_extra_state(self) -> int:
+        return self._frames
+
+    def set_extra_state(self, state: int) -> None:
+        self._frames = state

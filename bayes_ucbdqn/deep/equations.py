@@ -1,0 +1,61 @@
+"""The equations of an update, each a pure function. N is the batch, B the heads, A the actions."""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from bayes_ucbdqn.common.errors import InputError
+
+_LOSSES: dict[str, Callable[..., Tensor]] = {"huber": functional.huber_loss, "squared": functional.mse_loss}
+
+
+def n_step_return(*, rewards: Tensor, discounts: Tensor, exists: Tensor) -> tuple[Tensor, Tensor]:
+    """r₀ + γ₀ r₁ + γ₀ γ₁ r₂ + …, and the discount γ₀ γ₁ … that is left for the state after it.
+
+    Each argument is (N, n), for n successive steps. Those that do not exist come last. Returns (N, 1) each.
+    """
+    reach = torch.where(exists, discounts, 1.0).cumprod(dim=1)
+    later = (reach[:, :-1] * rewards[:, 1:] * exists[:, 1:]).sum(dim=1, keepdim=True)
+    return rewards[:, :1] + later, reach[:, -1:]
+
+
+def td_target(*, reward: Tensor, discount: Tensor, picks: Tensor, values: Tensor) -> Tensor:
+    """y = r + γ · values(s′, argmax_a picks(s′, a)).
+
+    reward, discount: (N, B or 1), the latter zero after termination; picks, values: (N, B or 1, A).
+    """
+    best = picks.argmax(dim=2, keepdim=True)
+    return reward + discount * values.gather(2, best).squeeze(2)
+
+
+def with_prior(*, target: Tensor, pseudo_target: Tensor, weight: Tensor) -> Tensor:
+    """(y + w · y₀) / (1 + w): the weighted mean of a target and the pseudo-target.
+
+    target: (N, B or 1); pseudo_target: (); weight: (N, B).
+    """
+    return (target + weight * pseudo_target) / (1 + weight)
+
+
+def weighted_loss(*, errors: Tensor, weights: Tensor, loss: str) -> Tensor:
+    """The batch mean of Σ_b z_b ℓ(Q_b(s, a) − y). errors: (N, B); weights: (N, B or 1)."""
+    if (pointwise := _LOSSES.get(loss)) is None:
+        raise InputError(f"this agent needs loss = {' or '.join(map(repr, _LOSSES))}, not {loss!r}")
+    return (weights * pointwise(errors, torch.zeros_like(errors), reduction="none")).sum() / len(errors)
+
+
+def dueling(outputs: Tensor) -> Tensor:
+    """Q = V + A − mean A, from outputs (N, B, 1 + A, ...) that begin with V."""
+    value, advantages = outputs[:, :, :1], outputs[:, :, 1:]
+    return advantages + (value - advantages.mean(dim=2, keepdim=True))
+
+
+def gaussian_histogram(*, target: Tensor, edges: Tensor, sigma: float) -> Tensor:
+    """The mass of N(target, σ²) between each pair of edges, scaled to sum to 1.
+
+    target: (N, B or 1), within the edges (K + 1,). Returns (N, B or 1, K).
+    """
+    cumulative = torch.erf((edges - target.unsqueeze(2)) / (sigma * math.sqrt(2)))
+    return cumulative.diff(dim=2) / (cumulative[:, :, -1:] - cumulative[:, :, :1])

@@ -1,1 +1,0 @@
-"""From a batch to a step of the weights, and when those steps are taken."""

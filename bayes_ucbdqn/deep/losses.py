@@ -1,0 +1,64 @@
+"""Losses: how far the heads are from their targets."""
+
+import torch
+from torch import Tensor
+
+from bayes_ucbdqn.deep.equations import gaussian_histogram, weighted_loss
+from bayes_ucbdqn.deep.networks.q_network import Prediction
+from bayes_ucbdqn.deep.part import Part
+from bayes_ucbdqn.deep.replay import Batch
+
+_SIGMA_IN_BINS = 0.75  # spreads a target over about four bins
+
+
+class Loss(Part):
+    """The squared error or Huber's loss, under each head's weights."""
+
+    needs_target = True  # if not, the next states are never evaluated
+
+    def forward(self, batch: Batch, prediction: Prediction, target: Tensor) -> Tensor:
+        """A scalar. target: (N, B), or (N, 1) where the heads share it."""
+        errors = (prediction.taken - target) / self.setup.network.value_scale
+        return weighted_loss(errors=errors, weights=batch.weights, loss=self.settings.loss)
+
+
+class HistogramLoss(Loss):
+    """HL-Gauss (Imani and White 2018): each head's cross-entropy to a Gaussian around its target."""
+
+    def forward(self, batch: Batch, prediction: Prediction, target: Tensor) -> Tensor:
+        assert prediction.logits is not None
+        network, (low, high) = self.setup.network, self.setup.network.value_range
+        target = target / network.output_scale
+        within = target.clamp(low, high)
+        self.report("learn/clipped_targets", within != target)
+        sigma = _SIGMA_IN_BINS * (high - low) / self.settings.value_bins
+        histogram = gaussian_histogram(target=within, edges=network.edges, sigma=sigma)
+        cross_entropy = -(histogram * prediction.logits.log_softmax(dim=2)).sum(dim=2)
+        return (batch.weights * cross_entropy).sum() / len(target)
+
+
+def cloning_loss(*, logits: Tensor, taken: Tensor, illegal: Tensor | None) -> Tensor:
+    """The batch mean of Σ_b [log Σ_a exp logit_b(a) − logit_b(a_taken)], over the legal actions."""
+    legal = logits if illegal is None else logits.masked_fill(illegal.unsqueeze(1), -torch.inf)
+    return (legal.logsumexp(dim=2) - taken).sum() / len(logits)
+
+
+class Cloning(Loss):
+    """Behaviour cloning. The network's outputs are then logits, not values."""
+
+    needs_target = False
+
+    def forward(self, batch: Batch, prediction: Prediction, target: Tensor) -> Tensor:
+        illegal = self.setup.network.illegal(batch.states)
+        return cloning_loss(logits=prediction.q, taken=prediction.taken, illegal=illegal)
+
+
+class Conservative(Loss):
+    """CQL(H) of Kumar et al. (2020). Its penalty is the loss of cloning, with Q in units of a reward."""
+
+    def forward(self, batch: Batch, prediction: Prediction, target: Tensor) -> Tensor:
+        network = self.setup.network
+        logits, taken = prediction.q / network.reward_scale, prediction.taken / network.reward_scale
+        penalty = cloning_loss(logits=logits, taken=taken, illegal=network.illegal(batch.states))
+        weight = self.settings.cql_weight * network.reward_to_value**2
+        return super().forward(batch, prediction, target) + weight * penalty

@@ -1,1 +1,0 @@
-"""Where optimism goes, and the counts behind it."""

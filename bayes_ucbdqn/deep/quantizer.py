@@ -1,0 +1,82 @@
+"""Coarsens observations, so that similar ones can be counted as the same."""
+
+import math
+from functools import cache
+
+import numpy as np
+
+from bayes_ucbdqn.common.env_spec import Component, EnvSpec
+
+_CALIBRATION_STEPS = 1000
+
+
+def grid_shape(component: Component) -> tuple[int, ...]:
+    """(H, W, C) of the newest grid in an image or a grid of symbols."""
+    shape = component.stored_shape
+    if len(shape) == 2:
+        return *shape, 1
+    return (shape[-2], shape[-1], shape[-3]) if component.has_channels_first else shape[-3:]
+
+
+def as_grids(values: np.ndarray, component: Component) -> np.ndarray:
+    """The newest grid of each of E observations, as (E, H, W, C)."""
+    values = values[:, -1] if len(component.shape) == 4 else values
+    if len(component.shape) > 2 and component.has_channels_first:
+        values = np.moveaxis(values, 1, 3)
+    return values.reshape(len(values), *grid_shape(component))
+
+
+def block_means(images: np.ndarray, side: int) -> np.ndarray:
+    """Images (E, H, W, C) in grey, as the means (E, side, side) of blocks."""
+    down, across = (_averaging(length, side) for length in images.shape[1:3])
+    return down @ images.mean(axis=3, dtype=np.float32) @ across.T
+
+
+@cache
+def _averaging(length: int, side: int) -> np.ndarray:
+    """The matrix (side, length) that takes the means of `side` stretches."""
+    members = np.arange(length) * side // length == np.arange(side)[:, None]
+    return (members / members.sum(axis=1, keepdims=True)).astype(np.float32)
+
+
+def positions(values: np.ndarray, low: np.ndarray | float, high: np.ndarray | float) -> np.ndarray:
+    """From 0 to 1 between `low` and `high`. Beyond them it grows as a logarithm."""
+    radius = np.where(high > low, high - low, 1) / 2
+    return np.arcsinh((values - (high + low) / 2) / radius) / (2 * math.asinh(1)) + 0.5
+
+
+class Ranges:
+    """Nothing says in what unit real numbers come, so the first thousand steps set each entry's range."""
+
+    def __init__(self, spec: EnvSpec, scale_images: bool) -> None:
+        self._components = spec.components
+        self._scale_images = scale_images
+        self._ranges: dict[int, list] = {}  # by component: lowest, highest, and the steps that showed them
+
+    @property
+    def are_known(self) -> bool:
+        return all(steps >= _CALIBRATION_STEPS for _, _, steps in self._ranges.values())
+
+    def positions(self, number: int, values: np.ndarray) -> np.ndarray:
+        """Where the values (E, ...) of that component lie in their ranges. An image's entries share one."""
+        component = self._components[number]
+        is_image = component.kind == "image"
+        if is_image and component.scale != 1 and not self._scale_images:
+            return values / 256
+        low, high, steps = self._ranges.get(number, (np.inf, -np.inf, 0))
+        if steps < _CALIBRATION_STEPS:
+            axis = None if is_image else 0
+            low, high = (
+                np.minimum(low, values.min(axis), dtype=float),
+                np.maximum(high, values.max(axis), dtype=float),
+            )
+            self._ranges[number] = [np.asarray(low), np.asarray(high), steps + len(values)]
+        return positions(values, low, high)
+
+    def state(self) -> dict[int, list]:
+        return self._ranges
+
+    def load_state(self, state: dict[int, list]) -> None:
+        self._ranges = {
+            key: [np.asarray(low), np.asarray(high), steps] for key, (low, high, steps) in state.items()
+        }

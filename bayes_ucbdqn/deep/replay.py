@@ -1,0 +1,194 @@
+"""The replay buffer: one entry for each step, linked to the step that followed it in the same episode.
+
+An entry holds no pixels, only the indices of its observations, which are stored once. Returns are summed
+when a batch is drawn, by following the links.
+"""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bayes_ucbdqn.deep.devices import CPU, upload
+from bayes_ucbdqn.deep.equations import n_step_return
+from bayes_ucbdqn.deep.ring import Ring
+from bayes_ucbdqn.deep.settings import AgentSettings
+
+# In a step's `previous`, where there is none:
+FIRST = 0  # the step begins an episode
+PSEUDO = -1  # no env played it
+
+
+class Batch(NamedTuple):
+    """N transitions, each of up to n steps. `batch._replace(rewards=...)` makes a changed copy."""
+
+    states: Tensor  # uint8 (N, k, observation_bytes): the k newest observations, packed as bytes
+    next_states: Tensor  # likewise, after the last step
+    actions: Tensor  # (N, 1)
+    rewards: Tensor  # (N, B or 1): the discounted sum over the steps, or the pseudo-target
+    discounts: Tensor  # (N, B or 1): the weight of the next state's value. 0 after a termination
+    pseudo: Tensor  # (N, 1): 1 for a pseudo-transition
+    weights: Tensor  # (N, B or 1): each head's weight on the transition in the loss
+    slots: Tensor  # (N,): the first step's index in the replay buffer
+    fields: Mapping[str, Tensor]  # (N, size) each: what parts stored. `next_NAME` is from the last step
+
+
+class ReplayShape(NamedTuple):
+    """What decides a replay buffer's size, known before any of it is allocated."""
+
+    step: np.dtype
+    steps: int
+    observations: int
+    observation_bytes: int
+
+    @classmethod
+    def of(
+        cls,
+        fields: Iterable[tuple[str, int]],
+        settings: AgentSettings,
+        *,
+        envs: int,
+        frame_stack: int,
+        observation_bytes: int,
+    ) -> "ReplayShape":
+        """`fields` are the names and sizes of the numbers that a step holds besides its transition."""
+        step = np.dtype(
+            [
+                ("state", "<i4", (frame_stack,)),  # the indices of its observations
+                ("next_state", "<i4", (frame_stack,)),
+                ("action", "<i4"),
+                ("previous", "<i4"),  # how many entries back the episode's step before it lies
+                ("reward", "<f4"),
+                ("discount", "<f4"),
+                *((name, "<f4", (size,)) for name, size in fields),
+            ]
+        )
+        # How far back a new step can point: an env adds two observations on a step that truncates.
+        reach = 2 * envs * (frame_stack + settings.n_step)
+        return cls(step, settings.replay_steps, settings.replay_steps + reach, observation_bytes)
+
+    @property
+    def nbytes(self) -> int:
+        return self.observations * self.observation_bytes + self.steps * (self.step.itemsize + 8)
+
+
+class Replay:
+    def __init__(self, shape: ReplayShape, n_step: int, device: torch.device = CPU) -> None:
+        self.step_dtype = shape.step
+        self.n_step = n_step
+        self.device = device
+        self.observations = Ring(shape.observations, shape.observation_bytes, device)
+        self.steps = Ring(shape.steps, shape.step.itemsize, device)
+        # For each step, the number of observations before it, modulo 2³². It tells when they are overwritten.
+        self._stamps = Ring(shape.steps, 4, CPU)
+        self._first = 0  # the number of steps that have left
+        # For each step the index of the next, or its own while there is none. Entries are written only
+        # once, so that a save can append. That is why they hold `previous`, from which this is derived.
+        self._next = torch.zeros(shape.steps, dtype=torch.int32, device=device)
+
+        names = shape.step.names or ()
+        self._columns = {name: shape.step[name].itemsize // 4 for name in names}
+        self._fields = names[names.index("discount") + 1 :]
+        start = shape.step.fields["reward"][1] // 4  # type: ignore[index]
+        self._rewards_and_discounts = self.steps.rows.view(torch.float32)[:, start : start + 2]
+
+    def __len__(self) -> int:
+        return self.steps.written - self._first
+
+    @property
+    def rings(self) -> dict[str, Ring]:
+        return {"observations": self.observations, "steps": self.steps, "stamps": self._stamps}
+
+    def add(self, steps: np.ndarray) -> None:
+        """Stores steps, and forgets those whose observations the next ones may overwrite."""
+        start, capacity, now = self.steps.written, self.steps.capacity, self.observations.written
+        self.steps.append(steps)
+        self._stamps.append(np.full(len(steps), now % 2**32, "<u4"))
+        self._first = max(self._first, self.steps.oldest)
+        stamps = self._stamps.rows.numpy().view("<u4")
+        while len(self) and (now - stamps[self._first % capacity].item()) % 2**32 > capacity:
+            self._first += 1
+        self._link(start, steps["previous"])
+
+    def slots(self) -> Tensor:
+        """The indices of all steps, oldest first."""
+        return torch.arange(self._first, self.steps.written) % self.steps.capacity
+
+    def sample(self, rng: np.random.Generator, count: int, newest: int | None = None) -> Tensor:
+        """The indices of steps drawn uniformly, from all or from the `newest` so many."""
+        first = self._first if newest is None else max(self._first, self.steps.written - newest)
+        return torch.from_numpy(rng.integers(first, self.steps.written, count) % self.steps.capacity)
+
+    def sequences(self, slots: Tensor, length: int) -> tuple[Tensor, Tensor]:
+        """The indices (N, length) of the steps from `slots` on, and which of them exist.
+
+        A sequence ends with its episode or at the newest step. After that it repeats its last index.
+        """
+        chain = [slots.int()]
+        for _ in range(length - 1):
+            chain.append(self._next.index_select(0, chain[-1]))
+        indices = torch.stack([chain[0] - 1, *chain], dim=1)
+        return indices[:, 1:], indices[:, 1:] != indices[:, :-1]
+
+    def gather(self, slots: Tensor) -> Batch:
+        """The n-step transitions that begin at `slots`. Shapes are static, and the host reads nothing."""
+        return self.as_batch(*self.fetch(slots))
+
+    def fetch(self, slots: Tensor) -> tuple[Tensor, ...]:
+        """The first half of `gather`: the few tensors that may have to travel to the learner's device."""
+        sequences, exists = self.sequences(slots, self.n_step)
+        rewards, discounts = self._rewards_and_discounts[sequences].unbind(2)
+        rewards, discounts = n_step_return(rewards=rewards, discounts=discounts, exists=exists)
+        first, last = (self.steps.rows.index_select(0, sequences[:, end]) for end in (0, -1))
+        stacks = torch.stack([self._split(first)["state"], self._split(last)["next_state"]])
+        states = self.observations.rows.index_select(0, stacks.flatten()).unflatten(0, stacks.shape)
+        return slots, first, last, states, rewards, discounts
+
+    def as_batch(
+        self, slots: Tensor, first: Tensor, last: Tensor, states: Tensor, rewards: Tensor, discounts: Tensor
+    ) -> Batch:
+        start, end = self._split(first), self._split(last)
+        fields = {name: start[name].view(torch.float32) for name in self._fields}
+        weights = fields.pop("weights") if "weights" in fields else torch.ones_like(rewards)
+        fields |= {f"next_{name.removeprefix('next_')}": end[name].view(torch.float32) for name in fields}
+        return Batch(
+            states=states[0],
+            next_states=states[1],
+            actions=start["action"].long(),
+            rewards=rewards,
+            discounts=discounts,
+            pseudo=(start["previous"] == PSEUDO).float(),
+            weights=weights,
+            slots=slots,
+            fields=fields,
+        )
+
+    def state_dict(self) -> dict[str, Any]:
+        """All but the rings, which are too large to copy and are saved piece by piece."""
+        return {"first": self._first}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Follows the loading of the rings."""
+        self._first = state["first"]
+        for start, stop in self.steps.spans(self._first, self.steps.written, 2**20):
+            self._link(start, self.steps.read(start, stop).view(self.step_dtype)["previous"].ravel())
+
+    def _split(self, steps: Tensor) -> dict[str, Tensor]:
+        """Entries (N, bytes) as int32 columns, by name."""
+        columns = steps.view(torch.int32).split(list(self._columns.values()), dim=1)
+        return dict(zip(self._columns, columns, strict=True))
+
+    def _link(self, start: int, previous: np.ndarray) -> None:
+        """Makes new steps, numbered from `start`, the next ones of their predecessors."""
+        numbers = np.arange(start, start + len(previous))
+        before = numbers - previous
+        linked = (previous > 0) & (before >= self._first)
+        for sources, targets in (numbers, numbers), (before[linked], numbers[linked]):
+            sources, targets = sources % self.steps.capacity, targets % self.steps.capacity
+            if self._next.is_cpu:  # NumPy's small writes cost less than torch's
+                self._next.numpy()[sources] = targets
+            else:
+                pairs = upload(torch.from_numpy(np.stack([sources, targets])), self.device)
+                self._next[pairs[0]] = pairs[1].int()

@@ -1,1 +1,0 @@
-"""What the agent remembers, how steps get there, and how batches are drawn from it."""

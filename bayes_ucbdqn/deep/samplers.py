@@ -1,0 +1,67 @@
+"""Samplers: which steps an update learns from."""
+
+import torch
+from torch import Tensor
+
+from bayes_ucbdqn.deep.devices import upload
+from bayes_ucbdqn.deep.part import Part, Setup
+from bayes_ucbdqn.deep.replay import Batch
+
+_CANDIDATES = 16  # for each transition of a batch
+_LEAST_ERROR = 1e-6
+
+
+class Sampler(Part):
+    """Uniform, but for the `recent_share` of a batch that comes from the newest steps alone."""
+
+    def forward(self, count: int) -> Tensor:
+        """The indices (count,) of steps in `setup.replay`. This runs outside any graph."""
+        replay, rng, settings = self.setup.replay, self.setup.rng, self.settings
+        recent = round(settings.recent_share * count)
+        slots = replay.sample(rng, count - recent)
+        if not recent:
+            return slots
+        return torch.cat([slots, replay.sample(rng, recent, newest=settings.recent_steps)])
+
+    def note_errors(self, batch: Batch, errors: Tensor) -> None:
+        """Called after each update with y − Q (N, B) for the transitions at `batch.slots`."""
+
+
+class PrioritizedSampler(Sampler):
+    """Prioritised replay (Schaul et al. 2016), drawn from a pool of uniform candidates.
+
+    A step's chance is in proportion to its priority within the pool. That needs no tree of sums.
+    """
+
+    priorities: Tensor  # by index; 0 for a step that has not been learnt from yet
+    unknown: Tensor  # what such a step gets: the highest priority in the pool
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        self.register_buffer("priorities", torch.zeros(setup.replay.steps.capacity))
+        self.register_buffer("unknown", torch.ones(()))
+        self.written = 0
+
+    def forward(self, count: int) -> Tensor:
+        ring, device = self.setup.replay.steps, self.priorities.device
+        for start, stop in ring.spans(max(self.written, ring.oldest), ring.written, ring.capacity):
+            self.priorities[start % ring.capacity :][: stop - start] = 0
+        self.written = ring.written
+        pool = upload(super().forward(_CANDIDATES * count), device)
+        known = self.priorities[pool]
+        self.unknown.copy_(known.max().clamp_min(_LEAST_ERROR))
+        ends = torch.where(known > 0, known, self.unknown).cumsum(0)
+        points = (torch.arange(count, device=device) + self.setup.rng.random()) * (ends[-1] / count)
+        return pool[torch.searchsorted(ends, points).clamp_max_(len(pool) - 1)]
+
+    def revise(self, batch: Batch) -> Batch:
+        """Importance weights undo the draw. Without them, a rare large reward would count too much."""
+        if not self.settings.priority_correction:
+            return batch
+        known = self.priorities[batch.slots]
+        weights = torch.where(known > 0, known, self.unknown).pow(-self.settings.priority_correction)
+        return batch._replace(weights=batch.weights * (weights / weights.mean()).unsqueeze(1))
+
+    def note_errors(self, batch: Batch, errors: Tensor) -> None:
+        sizes = (errors.abs().mean(dim=1) / self.setup.network.value_scale).nan_to_num_(0) + _LEAST_ERROR
+        self.priorities[batch.slots] = sizes.pow(self.settings.priority_exponent)

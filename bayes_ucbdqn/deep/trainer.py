@@ -1,0 +1,239 @@
+"""The training step: act, step the envs, run the updates that are due, store the step.
+
+Nothing here knows of logs or files. Time is counted in frames: one for a step of one env, or four on Atari.
+"""
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bayes_ucbdqn.deep.actor import Actor
+from bayes_ucbdqn.deep.agents import Agent
+from bayes_ucbdqn.deep.assembly import Parts
+from bayes_ucbdqn.deep.devices import upload
+from bayes_ucbdqn.deep.diagnostics import Diagnostics
+from bayes_ucbdqn.deep.graphs import Graph, checked
+from bayes_ucbdqn.deep.learner import Learner
+from bayes_ucbdqn.deep.noise import epsilon_at
+from bayes_ucbdqn.deep.optimizers import FLUSH_PERIOD, learning_rate_at
+from bayes_ucbdqn.deep.part import Experience, Setup
+from bayes_ucbdqn.deep.ring import Ring
+from bayes_ucbdqn.deep.views import per_head, require_defined
+from bayes_ucbdqn.deep.writer import ReplayWriter
+
+Streams = Callable[[str], np.random.Generator]  # a generator for each name
+
+_CALIBRATION_STEPS = 256
+_SCALE_TOLERANCE = 0.02
+
+
+class Trainer:
+    """Learns from a replay buffer, whether envs or a dataset fill it."""
+
+    def __init__(self, agent: Agent, setup: Setup, streams: Streams, graph: Graph | None = None) -> None:
+        self.settings, self.network, self.replay = setup.settings, setup.network, setup.replay
+        self.scales = setup.scales
+        self.parts = Parts(agent, setup, streams)
+        self.writer = ReplayWriter(agent, self.parts, setup)
+        self.learner = Learner(self.network, agent, self.parts, self.settings)
+        self.diagnostics = Diagnostics(self.settings)
+        self.frames = self.updates = 0
+        self._scaled_to: list[float] = []  # the network's scales, once they are this run's
+        self._replay_is_on_device = self.replay.device.type == self.network.device.type
+        update = self.update_on if self._replay_is_on_device else self._update_on_fetched
+        self._update = checked(update, graph, setup.warn, owners=(self, self.learner, *self.parts))
+        self._try_views(agent)
+
+    def step(self) -> list[Any]:
+        """Advances `frames`, and returns the episodes that ended. Between steps, the state can be saved."""
+        raise NotImplementedError
+
+    def run_due_updates(self, frames: int) -> None:
+        """Update u is due at frame `learning_starts_frames + u · update_period_frames`."""
+        settings, learner, device = self.settings, self.learner, self.network.device
+        due = (frames - settings.learning_starts_frames) // settings.update_period_frames
+        if self.updates >= due or not len(self.replay):
+            return
+        if self.updates == 0:
+            self._calibrate_inputs()
+        if settings.normalize_rewards and self.scales.has_seen_a_reward:
+            self._follow_the_reward_scales()
+        learner.optimizer.rate.fill_(learning_rate_at(frames, settings))
+        for part in self.parts:
+            part.before_updates()
+        while self.updates < due:
+            slots = self.parts.sampler(settings.batch_size)
+            # A replay on the host is gathered and sent while the device still runs the previous update.
+            inputs = (slots,) if self._replay_is_on_device else self.replay.fetch(slots.cpu())
+            self.diagnostics.add(*self._update(*(upload(each, device) for each in inputs)))
+            self.updates += 1
+            if self.updates % FLUSH_PERIOD == 0:
+                learner.optimizer.flush()
+            if self._target_updates_by(self.updates) > self._target_updates_by(self.updates - 1):
+                learner.update_target()
+
+    def update_on(self, slots: Tensor) -> tuple[Tensor, ...]:
+        """One update, on the transitions that begin at these indices of the replay buffer."""
+        return self._update_on_fetched(*self.replay.fetch(slots))
+
+    def start_episodes(self) -> None:
+        """Comes before the first step of a new run."""
+
+    def restore_envs(self, state: dict[str, Any], check_stop: Callable[[], None]) -> bool:
+        """Follows `load_state_dict`. Returns whether the envs, if there are any, are back where they were."""
+        return True
+
+    def close_envs(self) -> None:
+        """Comes after the last step, so that the final evaluation can have a simulator that exists once."""
+
+    @property
+    def rings(self) -> dict[str, Ring]:
+        """What is too large for `state_dict`, and is saved piece by piece."""
+        return self.replay.rings
+
+    def metrics(self) -> dict[str, float]:
+        """What has happened since the last call, by TensorBoard tag."""
+        return self.diagnostics.summary() | self.parts.metrics()
+
+    def set_weights(self, weights: dict[str, Any]) -> None:
+        """Starts from another run's weights. The first update fits their normalisers to this run's data."""
+        self.network.load_state_dict(weights)
+        self.learner.copy_to_target()
+
+    def state_dict(self) -> dict[str, Any]:
+        generators = {"cpu": torch.get_rng_state()}  # a user's torso may have dropout
+        if (device := self.network.device).type != "cpu":
+            generators[device.type] = torch.get_device_module(device).get_rng_state(device)
+        counters = {"frames": self.frames, "updates": self.updates, "scaled_to": self._scaled_to}
+        return (
+            {name: each.state_dict() for name, each in self._stateful().items()}
+            | counters
+            | {"torch": generators}
+        )
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for name, each in self._stateful().items():
+            each.load_state_dict(state[name])
+        self.frames, self.updates, self._scaled_to = state["frames"], state["updates"], state["scaled_to"]
+        torch.set_rng_state(state["torch"]["cpu"])
+        if (device := self.network.device).type != "cpu" and device.type in state["torch"]:
+            torch.get_device_module(device).set_rng_state(state["torch"][device.type], device)
+
+    def _stateful(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("replay", "scales", "writer", "learner", "parts")}
+
+    def _update_on_fetched(self, *fetched: Tensor) -> tuple[Tensor, ...]:
+        loss, q, batch = self.learner.update(self.replay.as_batch(*fetched))
+        return loss, q, batch.pseudo, batch.rewards
+
+    def _target_updates_by(self, updates: int) -> int:
+        return updates * self.settings.update_period_frames // self.settings.target_period_frames
+
+    def _calibrate_inputs(self) -> None:
+        """Without this, the first targets would come from inputs in their raw unit."""
+        slots = self.replay.slots()
+        slots = slots[:: max(1, len(slots) // _CALIBRATION_STEPS)].to(self.replay.device)
+        self.network.calibrate(self.network.unpack(self.replay.gather(slots).states.to(self.network.device)))
+        self.learner.copy_to_target()
+
+    def _follow_the_reward_scales(self) -> None:
+        now, before = [self.scales.reward, self.scales.value], self._scaled_to
+        if before and np.allclose(now, before, rtol=_SCALE_TOLERANCE, atol=0):
+            return
+        # The values so far were in units of some other reward, until this run's first. Later ones stay.
+        factor = 1 if before else self.scales.reward / self.network.reward_scale.item()
+        for network in self.learner.online, self.learner.target:
+            network.set_scales(reward=self.scales.reward, value=self.scales.value, q_factor=factor)
+        self._scaled_to = now
+
+    @torch.no_grad()
+    def _try_views(self, agent: Agent) -> None:
+        """A faulty view should fail now and by its name, not as a diverged loss or in the last evaluation."""
+        network = self.network
+        shape = (1, *self.replay.step_dtype["state"].shape, network.spec.observation_bytes)
+        q = network(network.unpack(torch.zeros(shape, dtype=torch.uint8, device=network.device)))
+        for view in agent.act, agent.target, agent.evaluate:
+            require_defined(view, q, per_head(view, q, self.settings))
+
+
+class Envs(Protocol):
+    """E envs that reset themselves. `envs.batch.EnvBatch` explains each member."""
+
+    count: int
+    stacks: np.ndarray
+    unplayed: np.ndarray | None
+    vector_env: Any
+
+    def start(self) -> None: ...
+    def send(self, actions: np.ndarray) -> None: ...
+    def recv(self) -> tuple[Any, list[Any]]: ...
+    def state_dict(self) -> dict[str, Any]: ...
+    def restore(self, state: dict[str, Any], check_stop: Callable[[], None]) -> bool: ...
+
+
+class OnlineTrainer(Trainer):
+    """Fills the replay buffer by acting in envs."""
+
+    def __init__(
+        self, agent: Agent, setup: Setup, streams: Streams, graph: Graph | None = None, *, envs: Envs
+    ) -> None:
+        super().__init__(agent, setup, streams, graph)
+        self.envs = envs
+        rng, noise = streams("actor"), self.parts.noise
+        self.actor = Actor(self.network, agent.act, self.settings, rng, envs=envs.count, noise=noise)
+        self.actor.greedy = checked(self.actor.greedy, graph, setup.warn, owners=(self.actor,))  # type: ignore[method-assign]
+
+    def step(self) -> list[Any]:
+        """One step of every env. Returns the episodes that it ended."""
+        settings, envs = self.settings, self.envs
+        frames = self.frames + envs.count * self.network.spec.frames_per_step
+
+        actions = envs.unplayed  # a run that was saved when an env failed plays that step again
+        if actions is None:
+            actions = self.actor.act(envs.stacks, epsilon_at(self.frames, settings))
+        envs.send(actions)
+        self.run_due_updates(frames)  # meanwhile the envs play the step
+        outcome, episodes = envs.recv()
+
+        step = Experience.of(
+            settings,
+            actions=actions,
+            rewards=outcome.rewards,
+            next_rows=outcome.rows,
+            terminated=outcome.terminated,
+            truncated=outcome.truncated,
+            life_lost=outcome.life_lost,
+        )
+        self.writer.add(step, observations=envs.stacks[:, -1])
+        self.frames = frames
+        if episodes:
+            self.actor.begin_episodes(outcome.ended)
+        return episodes
+
+    def start_episodes(self) -> None:
+        self.envs.start()
+        self.writer.start(self.envs.stacks[:, -1])
+        self.actor.begin_episodes(np.arange(self.envs.count))
+
+    def restore_envs(self, state: dict[str, Any], check_stop: Callable[[], None]) -> bool:
+        """Envs that cannot be restored start new episodes."""
+        exact = self.envs.restore(state["envs"], check_stop)
+        if not exact:
+            self.start_episodes()
+        return exact
+
+    def close_envs(self) -> None:
+        self.envs.vector_env.close()
+
+    def metrics(self) -> dict[str, float]:
+        return {"train/epsilon": epsilon_at(self.frames, self.settings)} | super().metrics()
+
+    def state_dict(self) -> dict[str, Any]:
+        """The envs' state goes back in through `restore_envs`."""
+        return super().state_dict() | {"envs": self.envs.state_dict()}
+
+    def _stateful(self) -> dict[str, Any]:
+        return super()._stateful() | {"actor": self.actor}
