@@ -11,7 +11,7 @@ from bayes_ucbdqn import InputError
 from bayes_ucbdqn.envs.settings import EnvSettings
 from bayes_ucbdqn.offline import arrays
 from bayes_ucbdqn.offline.dataset import survey
-from bayes_ucbdqn.offline.task import OfflineTask, open_log
+from bayes_ucbdqn.offline.task import OfflineTask, open_dataset
 from tests.support.logs import tiny_offline, walk
 
 
@@ -21,7 +21,7 @@ def small_pieces(monkeypatch):
 
 
 def checksum(data):
-    log = open_log(data)
+    log = open_dataset(data)
     return survey(log, log.describe(EnvSettings()), lambda: None).checksum
 
 

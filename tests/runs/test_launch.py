@@ -85,9 +85,9 @@ def test_a_run_that_failed_before_it_saved_anything_gives_way_to_other_settings(
 
 @pytest.mark.parametrize("keep_best", [True, False])
 def test_a_run_that_failed_after_an_evaluation_is_only_replaced_on_request(tmp_path, monkeypatch, keep_best):
-    train, step = partial(bayes_ucbdqn.train, out=tmp_path), Trainer.step
+    train, step = partial(bayes_ucbdqn.train, out=tmp_path), OnlineTrainer.step
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(Trainer, "step", lambda trainer: step(trainer) if trainer.frames < 24 else 1 / 0)
+        patch.setattr(OnlineTrainer, "step", lambda trainer: step(trainer) if trainer.frames < 24 else 1 / 0)
         train("CartPole-v1", eval_period_frames=16, keep_best=keep_best)
     # A resume from before best.pt would write over it.
     assert RunFolder(tmp_path).read_manifest().frames == 16 * keep_best
