@@ -25,8 +25,10 @@ def test_it_is_short_and_needs_nothing_of_the_package():
 def test_its_updates_are_the_packages(example):
     plain = {"normalize_observations": False, "priority_exponent": 0, "dueling": False, "layer_norm": False}
     prior = {"pseudo_targets": "uniform", "pseudo_probability": 0.2, "pseudo_weight": 1, "pseudo_value": 5}
+    prior["pseudo_scale"] = "fixed"
     same = {
         "n_step": 1,
+        "normalize_rewards": False,
         "loss": "squared",
         "learning_rate": 1e-3,
         "optimizer_epsilon": 1e-8,
@@ -36,7 +38,7 @@ def test_its_updates_are_the_packages(example):
     for _ in range(40):
         trainer.step()
     agent = example.Agent(4, 2, example.Settings(units=16))
-    weights = dict(zip(agent.online.state_dict(), trainer.network.state_dict().values(), strict=True))
+    weights = dict(zip(agent.online.state_dict(), trainer.network.parameters(), strict=True))
     agent.online.load_state_dict(weights)
     agent.target.load_state_dict(weights)
 

@@ -27,7 +27,7 @@ def test_a_runs_config_file_repeats_it(tmp_path):
 
 
 def test_tensorboard_has_every_curve_and_keeps_training_apart_from_evaluation(tmp_path):
-    tiny_run(tmp_path, lambda: Scripted([5]))
+    tiny_run(tmp_path, lambda: Scripted([5]), pseudo_targets="novel")
     found = curves(tmp_path)
     assert set(found) == {
         "config",
@@ -140,7 +140,7 @@ def test_training_leaves_torchs_global_state_alone(tmp_path):
     [
         ({"act": lambda q, settings: q.amax(2)}, r"must return a tensor of \(batch, actions\)"),
         ({"target": lambda q, settings: q.max(1)}, "the view .* returned max"),
-        ({"weights": lambda rng, shape, settings: rng.random(shape[0])}, r"not \(records, heads\)"),
+        ({"weights": lambda rng, shape, settings: rng.random(shape[0])}, r"not \(steps, heads\)"),
     ],
 )
 def test_a_part_of_the_wrong_shape_is_named(tmp_path, part, message):

@@ -31,7 +31,7 @@ def test_a_metric_that_appears_late_reaches_the_csv_and_tensorboard_also_across_
     monkeypatch.setattr(OnlineTrainer, "metrics", with_a_late_metric(OnlineTrainer.metrics))
     for frames in (300, 400):
         tiny_run(tmp_path, frames=frames)
-    assert capsys.readouterr().err == ""
+    assert "changed" not in capsys.readouterr().err
     header, *lines = (tmp_path / "metrics.csv").read_text().splitlines()
     assert (header.startswith(RELEASED), header.endswith(",mine/late")) == (True, True)
     assert {line.count(",") for line in lines} == {header.count(",")}

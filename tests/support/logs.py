@@ -6,6 +6,7 @@ import bayes_ucbdqn
 
 TINY = {
     "updates": 30,
+    "learning_rate_decay_frames": 2_000,
     "device": "cpu",
     "mlp_units": [16],
     "hidden_units": 16,

@@ -67,8 +67,8 @@ def finish(originals, run):
     ("pattern", "resumed_from"),
     [
         ("checkpoints/*", 200),
-        ("replay/frames-*", 200),
-        ("replay/records-*", 200),
+        ("replay/observations-*", 200),
+        ("replay/steps-*", 200),
         ("run.json", 260),
         ("config.toml", 260),
         ("episodes.csv", 260),
@@ -96,7 +96,7 @@ def test_a_damaged_model_is_refused_and_training_again_restores_it(run, damage):
 @pytest.mark.parametrize("what", ["a chunk that both checkpoints share", "both checkpoints"])
 def test_without_a_usable_checkpoint_the_run_stops_and_changes_nothing(run, what, damage):
     victims = (
-        sorted(run.glob("replay/frames-*"))[-3:-2] if "chunk" in what else list(run.glob("checkpoints/*"))
+        sorted(run.glob("replay/observations-*"))[-3:-2] if "chunk" in what else list(run.glob("checkpoints/*"))
     )
     for victim in victims:
         DAMAGES[damage](victim)
