@@ -7,9 +7,9 @@ Bonuses" (ICML 2022), with double Q-learning, for envs whose observation is a ve
 
 There is no bonus and no ε-greedy. Three things make it explore:
 
-1. Each of B heads weights every record by its own z ~ Exp(1). That is Rubin's Bayesian bootstrap, so
+1. Each of B heads weights every transition by its own z ~ Exp(1). That is Rubin's Bayesian bootstrap, so
    the heads are a sample from a posterior over Q.
-2. Optimistic pseudo-records are that posterior's prior.
+2. Optimistic pseudo-transitions are that posterior's prior.
 3. Actions and targets follow an upper quantile of the heads.
 
 Shapes: N is the batch, B the heads and A the actions.
@@ -30,7 +30,7 @@ from torch import Tensor, nn
 class Settings:
     heads: int = 10  # B
     kappa: float = 0.85  # κ, the quantile's level
-    pseudo_probability: float = 0.01  # the paper's ε: the chance of a pseudo-record at each step
+    pseudo_probability: float = 0.01  # the paper's ε: the chance of a pseudo-transition at each step
     pseudo_target: float = 100.0  # no value may lie above it. For CartPole that is 1 / (1 − γ)
     discount: float = 0.99
     units: int = 128
@@ -41,36 +41,36 @@ class Settings:
     target_period: int = 100  # in steps
 
 
-class Records(NamedTuple):
-    """One record, or a batch with a first axis of N."""
+class Transitions(NamedTuple):
+    """One transition, or a batch with a first axis of N."""
 
     state: Tensor
     action: Tensor
     reward: Tensor
     discount: Tensor  # γ, or 0 where nothing follows
     next_state: Tensor
-    weights: Tensor  # (B,): drawn once, and kept for as long as the record is
+    weights: Tensor  # (B,): drawn once, and kept for as long as the transition is
 
 
 class Replay:
-    """Holds every record of the run."""
+    """Holds every transition of the run."""
 
     def __init__(self, capacity: int, heads: int, features: int) -> None:
         shapes = (features,), (), (), (), (features,), (heads,)
-        self.columns = Records(*(torch.zeros(capacity, *shape) for shape in shapes))
+        self.columns = Transitions(*(torch.zeros(capacity, *shape) for shape in shapes))
         self.heads = heads
         self.size = 0
 
     def add(self, state: Tensor, action: int, reward: float, discount: float, next_state: Tensor) -> None:
         weights = torch.empty(self.heads).exponential_()
-        record = state, action, reward, discount, next_state, weights
-        for column, value in zip(self.columns, record, strict=True):
+        transition = state, action, reward, discount, next_state, weights
+        for column, value in zip(self.columns, transition, strict=True):
             column[self.size] = value
         self.size += 1
 
-    def sample(self, count: int) -> Records:
+    def sample(self, count: int) -> Transitions:
         chosen = torch.randint(self.size, (count,))
-        return Records(*(column[chosen] for column in self.columns))
+        return Transitions(*(column[chosen] for column in self.columns))
 
 
 class QNetwork(nn.Module):
@@ -107,7 +107,7 @@ class Agent:
     def act(self, state: Tensor) -> int:
         return int(upper_quantile(self.online(state[None]), self.settings.kappa).argmax())
 
-    def update(self, batch: Records) -> float:
+    def update(self, batch: Transitions) -> float:
         """One step on the mean of Σ_b z_b (Q_b(s, a) − y)². All heads share y = r + γ U(s′, a*)."""
         kappa, rows = self.settings.kappa, torch.arange(len(batch.action))
         with torch.no_grad():

@@ -47,7 +47,7 @@ def test_its_updates_are_the_packages(example):
         batch = trainer.replay.gather(trainer.replay.sample(rng, 32))
         state, next_state = (trainer.network.unpack(each)[0] for each in batch[:2])
         action, reward, discount = (each[:, 0] for each in batch[2:5])
-        loss = agent.update(example.Records(state, action, reward, discount, next_state, batch.weights))
+        loss = agent.update(example.Transitions(state, action, reward, discount, next_state, batch.weights))
         assert loss == pytest.approx(trainer.learner.update(batch)[0].item(), rel=1e-4)
     torch.testing.assert_close(list(agent.online.parameters()), list(trainer.network.parameters()))
 

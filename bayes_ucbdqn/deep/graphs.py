@@ -114,7 +114,8 @@ class _Trace(OperatorHook):
             self.problem = "it reads a tensor's value in Python"
         elif torch.Tag.dynamic_output_shape in operator.tags and selects:
             self.problem = f"the shape that {operator} gives depends on values"
-        self.kernels.append((operator, *map(self._describe, leaves)))
+        if operator is not torch.ops.aten.empty_like.default:
+            self.kernels.append((operator, *map(self._describe, leaves)))
         self._passing |= memory_of(result) - memory_of(leaves)
         return result
 

@@ -12,8 +12,10 @@ def shifted(images: Tensor, offsets: Tensor, most: int) -> Tensor:
     """Image n (N, C, H, W) as seen from `offsets[n] - most` pixels down and right. Its edges repeat."""
     count, channels, height, width = images.shape
     pixels = images.permute(0, 2, 3, 1)
-    left, right = (edge.expand(-1, -1, most, -1) for edge in (pixels[:, :, :1], pixels[:, :, -1:]))
-    padded = torch.cat([left, pixels, right], dim=2)
+    padded = pixels.new_empty(count, height, width + 2 * most, channels)
+    padded[:, :, most : most + width] = pixels
+    for column in range(most):
+        padded[:, :, column], padded[:, :, -1 - column] = pixels[:, :, 0], pixels[:, :, -1]
     # Each line of the result lies in one piece in `padded`, so whole lines are copied.
     lines = (torch.arange(height, device=images.device) + offsets[:, :1] - most).clamp_(0, height - 1)
     lines += height * torch.arange(count, device=images.device).unsqueeze(1)

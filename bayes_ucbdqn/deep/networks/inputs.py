@@ -62,11 +62,21 @@ def one_hot_places(stacks: Tensor, offsets: Tensor) -> Tensor:
 def _channels_last(images: Tensor, component: Component) -> Tensor:
     """(N, k, *shape) as (N, H, W, k·C), the layout in which convolutions are fastest."""
     if len(component.shape) == 2:
-        return torch.stack(images.unbind(1), dim=3)
+        if images.shape[1] == 4 and images.dtype == torch.uint8 and images.is_cpu:
+            return _interleaved(images)
+        return images.permute(0, 2, 3, 1).contiguous()
     images = images.flatten(1, -4)  # a wrapper's stack joins ours
     if component.has_channels_first:
         images = images.movedim(2, 4)
     return images.movedim(1, 3).flatten(3).contiguous()
+
+
+def _interleaved(frames: Tensor) -> Tensor:
+    """Four grey frames as the bytes of one int32 a pixel, which is three times as fast as a transpose."""
+    pixels = frames[:, 0].int()
+    for place in 1, 2, 3:
+        pixels.add_(frames[:, place].int(), alpha=256**place)
+    return pixels.unsqueeze(3).view(torch.uint8)
 
 
 def _one_hot_cells(grids: Tensor, component: Component) -> Tensor:

@@ -103,7 +103,7 @@ def schedules(env, **given):
 
 
 def test_schedules_follow_the_length_unless_they_are_set_or_published():
-    assert schedules("CartPole-v1", frames=5_000) == [500, 500, 5_000, 10_000]
+    assert schedules("CartPole-v1", frames=5_000) == [500, 500, 5_000, 6_250]
     assert schedules("CartPole-v1", frames="1M") == [1_000, 100_000, 1_000_000, 100_000]
     assert schedules("CartPole-v1", frames=5_000, epsilon_decay_frames=7, replay_steps=99)[1::2] == [7, 99]
     assert schedules("pong", preset="quick", frames=40_000) == [4_000, 2_800, 40_000, 12_500]

@@ -12,7 +12,7 @@ from bayes_ucbdqn.runs.config.schema import Config
 
 _LONGEST_WARM_UP = 0.1  # of the run
 _REPLAY_SPARE = 1.25  # for pseudo-transitions, and the last observations of truncated episodes
-_SMALLEST_REPLAY = 10_000  # steps
+_SMALLEST_REPLAY = 1_000  # steps
 
 
 def preset_names() -> list[str]:
