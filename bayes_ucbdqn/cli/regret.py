@@ -1,7 +1,6 @@
 """`regret`: compares tabular agents by exact regret."""
 
 import json
-import tempfile
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -54,7 +53,10 @@ def regret(
         settings=parse_assignments(assignments or []),
     )
     out = out or Path("reports/regret") / path_component(Path(world).name)
-    _require_writable(out)
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot make the folder {out}: {error.strerror}") from error
 
     stderr = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
     goes_on = "The same command goes on from the seeds that are finished"
@@ -78,14 +80,6 @@ def regret(
     else:
         _print_table(results.summary())
     stderr.print(f"Saved regret.csv, regret.png and summary.json in {out}")
-
-
-def _require_writable(folder: Path) -> None:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
-    except OSError as error:
-        raise InputError(f"cannot write in the folder {folder}: {error.strerror}") from error
 
 
 def _print_table(summary: dict[str, Any]) -> None:

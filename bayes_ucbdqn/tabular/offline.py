@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from bayes_ucbdqn.common.errors import InputError
 from bayes_ucbdqn.tabular.agents.base import Problem
 from bayes_ucbdqn.tabular.agents.bayes import BayesUCBVI
-from bayes_ucbdqn.tabular.model.checks import as_count, as_numbers
+from bayes_ucbdqn.tabular.model.checks import as_count, as_numbers, is_index, require_all
 from bayes_ucbdqn.tabular.model.counts import Transitions
 
 
@@ -51,9 +51,7 @@ def pessimistic_policy(
         low, high = min(low, 0), max(high, 0)
     log = log._replace(rewards=(log.rewards - low) / (high - low))
     log = log._replace(next_states=np.where(ends, states, log.next_states))
-    # These two only bound the memory.
-    episodes, branching = -(-len(log.states) // horizon), (states + has_ends) * len(np.unique(log.rewards))
-    problem = Problem(horizon, states + has_ends, actions, pooled, np.zeros((1, 1, 1)), episodes, branching)
+    problem = Problem(horizon, states + has_ends, actions, pooled, rewards=np.zeros((1, 1, 1)), episodes=1)
     settings: dict[str, Any] = {"kappa": kappa, "draws": draws, "prior_count": prior_count}
     planner = _Pessimist(problem, np.random.default_rng(seed), rewards="learned", prior_reward=0, **settings)
     planner.after_the_end = -low / (high - low) if has_ends else None
@@ -74,20 +72,17 @@ def _checked(
     if not -np.inf < low < high < np.inf:
         raise InputError(f"reward_range must be two finite numbers, the lower first, not {reward_range}")
     columns = {name: as_numbers(column, name) for name, column in zip(Transitions._fields, log, strict=True)}
-    if terminations is not None:
-        columns["terminations"] = as_numbers(terminations, "terminations")
+    ends = np.zeros_like(columns["states"]) if terminations is None else terminations
+    columns["terminations"] = as_numbers(ends, "terminations")
     if any(column.shape != (columns["states"].size,) for column in columns.values()):
         shapes = ", ".join(f"{name} {column.shape}" for name, column in columns.items())
         raise InputError(f"the log's arrays must be flat and of one length, but are: {shapes}")
     rewards = columns.pop("rewards")
-    if (bad := ~((rewards >= low) & (rewards <= high))).any():
-        step = bad.argmax()
-        raise InputError(f"rewards[{step}] = {rewards[step]:g} lies outside reward_range = {reward_range}")
-    columns.setdefault("terminations", np.zeros(len(rewards)))
+    message = f"rewards[{{index[0]}}] = {{value:g}} lies outside reward_range = {reward_range}"
+    require_all((rewards >= low) & (rewards <= high), rewards, message)
     for (name, column), size in zip(columns.items(), (horizon, states, actions, states, 2), strict=True):
-        if (bad := ~((column >= 0) & (column < size) & (column == column.round()))).any():
-            step = bad.argmax()
-            raise InputError(f"{name}[{step}] = {column[step]:g} is not a whole number from 0 to {size - 1}")
+        message = f"{name}[{{index[0]}}] = {{value:g}} is not a whole number from 0 to {size - 1}"
+        require_all(is_index(column, size), column, message)
     indices = {name: column.astype(np.int64) for name, column in columns.items()}
-    ends = indices.pop("terminations").astype(bool)
-    return Transitions(**indices, rewards=rewards), ends
+    ended = indices.pop("terminations").astype(bool)
+    return Transitions(**indices, rewards=rewards), ended

@@ -1,5 +1,4 @@
 import json
-import os
 import signal
 import subprocess
 import sys
@@ -174,15 +173,3 @@ def test_a_full_disk_leaves_the_earlier_results(regret, tmp_path):
     assert status == 1 and "cannot save to out" in err
     assert {path: path.read_bytes() for path in (tmp_path / "out").glob("*.*")} == before
     assert len(list((tmp_path / "out/finished-seeds").iterdir())) == 4
-
-
-@pytest.mark.slow
-def test_ctrl_c_while_the_workers_start_prints_no_traceback(regret):
-    line = "chain --agent lsvi --episodes 1M --workers 2"
-    with subprocess.Popen([*COMMAND, *line.split()], stderr=subprocess.PIPE, process_group=0) as process:
-        # One child is multiprocessing's own.
-        while sum(each.cpu_times().user > 0.1 for each in psutil.Process(process.pid).children()) < 2:
-            time.sleep(0.02)
-        os.killpg(process.pid, signal.SIGINT)
-        err = process.communicate(timeout=120)[1].decode()
-    assert process.returncode == 130 and "Traceback" not in err, err

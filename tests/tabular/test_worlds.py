@@ -140,7 +140,10 @@ def test_loading_runs_no_code(tmp_path):
 @pytest.mark.parametrize(
     ("arrays", "message"),
     [
-        ({"transitions": [[[0.9]]], "rewards": [[0]], "horizon": 1}, r"world.npz: .*\(0, 0, 0\) sum to 0.9"),
+        (
+            {"transitions": [[[0.9]]], "rewards": [[0]], "horizon": 1},
+            r"world.npz: .*\(0, 0, 0\).* to 0.9",
+        ),
         ({"transitions": [[[1]]]}, "'rewards' is missing"),
         ({"transitions": [[[1]]], "reward": [[0]]}, "Did you mean 'rewards'"),
         ({"transitions": [[[1]]], "rewards": [[0]], "terminal": [0]}, "1 booleans"),
@@ -162,9 +165,9 @@ def test_bad_npz_files_are_refused(arrays, message, tmp_path):
         ("Taxi", {"env": {"fickle_passenger": True}}, "fickle"),
         ("chain-5", {"size": 6}, "already gives the size"),
         ("lower-bound", {"horizon": 8}, "at least 3 × depth"),
-        ("lower-bound", {"depth": 64, "actions": 10**9, "horizon": 192}, "GB of memory"),
-        ("open-grid", {"size": 10**6}, "GB of memory"),
-        ("random", {"states": 10**9, "actions": 1000}, "GB of memory"),
+        ("lower-bound", {"depth": 64, "actions": 10**9, "horizon": 192}, "of free memory"),
+        ("open-grid", {"size": 10**6}, "of free memory"),
+        ("random", {"states": 10**9, "actions": 1000}, "of free memory"),
     ],
 )
 def test_bad_worlds_are_refused(name, settings, message):

@@ -7,7 +7,7 @@ import numpy as np
 from numba import njit
 from pydantic import Field
 
-from bayes_ucbdqn.tabular.agents.base import Agent, Problem
+from bayes_ucbdqn.tabular.agents.base import Agent
 from bayes_ucbdqn.tabular.model.counts import Transitions
 from bayes_ucbdqn.tabular.model.planning import greedy
 
@@ -59,10 +59,6 @@ class UCBAdvantage(Agent):
             steps = steps._replace(rewards=known[steps.stages, steps.states, steps.actions])
         constants = settings.scale, math.log(2 / settings.delta), settings.reference_visits
         _learn(*map(np.ascontiguousarray, steps), self._tallies, self.q, self.v, self.reference, *constants)
-
-    @classmethod
-    def memory(cls, problem: Problem, settings: Settings) -> int:
-        return super().memory(problem, settings) + 64 * problem.horizon**2 // settings.layers(problem)
 
 
 @njit(cache=True)

@@ -8,7 +8,6 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from bayes_ucbdqn.common.settings import validate
-from bayes_ucbdqn.tabular.model.checks import require_memory
 from bayes_ucbdqn.tabular.model.counts import Counts, Transitions
 from bayes_ucbdqn.tabular.model.mdp import MDP
 from bayes_ucbdqn.tabular.model.planning import backward_induction, greedy, plan_empirical
@@ -24,12 +23,11 @@ class Problem:
     stationary: bool
     rewards: np.ndarray  # means in [0, 1], (1 or H, S, A); not read where rewards are learned
     episodes: int  # the length of the run
-    branching: int  # the most outcomes of any pair; read only to bound the memory needed
 
     @classmethod
     def of(cls, mdp: MDP, episodes: int) -> Self:
-        rewards, branching = mdp.to_unit(mdp.mean_rewards), mdp.successors.shape[-1]
-        return cls(mdp.horizon, mdp.states, mdp.actions, mdp.stationary, rewards, episodes, branching)
+        rewards = mdp.to_unit(mdp.mean_rewards)
+        return cls(mdp.horizon, mdp.states, mdp.actions, mdp.stationary, rewards, episodes)
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -55,7 +53,6 @@ class Agent(ABC):
     def __init__(self, problem: Problem, rng: np.random.Generator, **settings: Any) -> None:
         self.problem, self.rng = problem, rng
         self.settings = validate(self.Settings, settings)
-        require_memory(self.memory(problem, self.settings), f"{type(self).__name__} in this world")
         self.learns_rewards = self.settings.rewards == "learned"
         by_reward = self.keeps_rewards and self.learns_rewards
         self.data = Counts(self.settings.layers(problem), problem.states, problem.actions, by_reward)
@@ -76,19 +73,6 @@ class Agent(ABC):
     def rewards(self) -> np.ndarray:
         """r, known or estimated: (1 or H, S, A)."""
         return self.data.mean_rewards() if self.learns_rewards else self.problem.rewards
-
-    @classmethod
-    def memory(cls, problem: Problem, settings: Any) -> int:
-        """An estimate from above of the bytes that a whole run needs."""
-        table = problem.horizon * problem.states * problem.actions
-        return 160 * table + 128 * most_entries(problem, settings)
-
-
-def most_entries(problem: Problem, settings: Agent.Settings) -> int:
-    """How many distinct transitions a run can see."""
-    layers = max(settings.layers(problem), len(problem.rewards))
-    possible = layers * problem.states * problem.actions * problem.branching
-    return min(possible, problem.episodes * problem.horizon)
 
 
 class ValueAgent(Agent):

@@ -4,7 +4,7 @@ import numpy as np
 from pydantic import Field
 
 from bayes_ucbdqn.bootstrap import quantile_rank
-from bayes_ucbdqn.tabular.agents.base import Agent, PlanningAgent, Problem, most_entries
+from bayes_ucbdqn.tabular.agents.base import Agent, PlanningAgent
 from bayes_ucbdqn.tabular.agents.quantile import normalise, posterior_quantile, selection_network
 from bayes_ucbdqn.tabular.model.counts import Transitions
 
@@ -44,10 +44,6 @@ class BayesUCBVI(PlanningAgent):
         entries = data.starts[data.layer(stage)], data.successors, data.rewards, self._shares
         quantile = posterior_quantile(*entries, values, prior, *self._selection).reshape(self.q.shape[1:])
         return quantile if self.learns_rewards else self.r[stage] + quantile
-
-    @classmethod
-    def memory(cls, problem: Problem, settings: Settings) -> int:
-        return super().memory(problem, settings) + 32 * settings.draws * most_entries(problem, settings)
 
 
 class IncrementalBayesUCBVI(BayesUCBVI):

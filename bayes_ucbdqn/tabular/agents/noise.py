@@ -5,7 +5,7 @@ import math
 import numpy as np
 from pydantic import Field
 
-from bayes_ucbdqn.tabular.agents.base import Agent, BonusAgent, Problem, most_entries
+from bayes_ucbdqn.tabular.agents.base import Agent, BonusAgent
 from bayes_ucbdqn.tabular.agents.ucbvi import UCBVI
 
 
@@ -74,7 +74,3 @@ class BootNARL(BonusAgent):
         best = np.zeros(shape)
         best[:, data.visited] = ((sums + plus - minus) / sizes).max(axis=1)
         return best.reshape(layers, *data.visits.shape[1:])
-
-    @classmethod
-    def memory(cls, problem: Problem, settings: Settings) -> int:
-        return super().memory(problem, settings) + 72 * settings.draws * most_entries(problem, settings)

@@ -2,22 +2,16 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from pydantic import Field
 
-from bayes_ucbdqn.tabular.agents.base import Agent, PlanningAgent, Problem, most_entries
+from bayes_ucbdqn.tabular.agents.base import Agent, PlanningAgent
 from bayes_ucbdqn.tabular.model.counts import Counts, Transitions
 from bayes_ucbdqn.tabular.model.planning import padded_expectation
 
 _NEGLECTED_MASS = 1e-9
 _TINY = np.finfo(float).tiny  # a Gamma of small shape can round to 0, and a row of zeros has no direction
-
-
-def atoms_needed(concentration: float, states: int) -> int:
-    """K of `symmetric_dirichlet`. Each break leaves α/(α + 1) of the stick on average."""
-    return min(states, 1 + math.ceil(-math.log(_NEGLECTED_MASS) / math.log1p(1 / concentration)))
 
 
 def symmetric_dirichlet(
@@ -28,8 +22,9 @@ def symmetric_dirichlet(
     This law is a Dirichlet process on uniform states, so Sethuraman's stick-breaking draws it from about 31α
     atoms however large S is. The last atom takes what remains of the stick: under 1e-9 on average.
     """
-    atoms = atoms_needed(concentration, states)
-    if atoms == states:
+    # Each break leaves α/(α + 1) of the stick on average.
+    atoms = 1 + math.ceil(-math.log(_NEGLECTED_MASS) / math.log1p(1 / concentration))
+    if atoms >= states:
         weights = rng.standard_gamma(concentration / states, (*shape, states)) + _TINY
         return np.tile(np.arange(states, dtype=np.uint32), (*shape, 1)), weights / weights.sum(-1)[..., None]
     left = np.exp(-rng.standard_exponential((*shape, atoms - 1)).cumsum(-1) / concentration)
@@ -86,10 +81,6 @@ class PSRL(PlanningAgent):
     def backup(self, stage: int, values: np.ndarray) -> np.ndarray:
         return self.r[stage] + self._model.expectation(stage, values)
 
-    @classmethod
-    def memory(cls, problem: Problem, settings: Agent.Settings) -> int:
-        return super().memory(problem, settings) + _model_memory(problem, settings, 1.0, models=1)
-
 
 class SOSOPSRL(PSRL):
     """The best of ψ models, after Agrawal and Jia (2017). A pair with under η visits is sampled simply."""
@@ -121,15 +112,3 @@ class SOSOPSRL(PSRL):
 
     def backup(self, stage: int, values: np.ndarray) -> np.ndarray:
         return self.r[stage] + np.max([model.expectation(stage, values) for model in self._models], axis=0)
-
-    @classmethod
-    def memory(cls, problem: Problem, settings: Any) -> int:
-        models = _model_memory(problem, settings, settings.prior_count / settings.inflation, settings.draws)
-        return Agent.memory(problem, settings) + models
-
-
-def _model_memory(problem: Problem, settings: Agent.Settings, concentration: float, models: int) -> int:
-    """This episode's models, the last episode's, and room to draw one."""
-    pairs = settings.layers(problem) * problem.states * problem.actions
-    atoms = pairs * atoms_needed(concentration, problem.states)
-    return (2 * models + 3) * (12 * atoms + 8 * most_entries(problem, settings))

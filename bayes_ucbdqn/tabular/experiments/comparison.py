@@ -9,19 +9,15 @@ import numpy as np
 from bayes_ucbdqn.common.errors import InputError, unknown_name
 from bayes_ucbdqn.common.settings import validate
 from bayes_ucbdqn.tabular.agents import find_agent
-from bayes_ucbdqn.tabular.agents.base import Agent, Problem
+from bayes_ucbdqn.tabular.agents.base import Agent
 from bayes_ucbdqn.tabular.experiments.finished import FinishedSeeds
 from bayes_ucbdqn.tabular.experiments.regret import Job, run_jobs
 from bayes_ucbdqn.tabular.experiments.results import Results
-from bayes_ucbdqn.tabular.model.checks import as_count, require_memory
+from bayes_ucbdqn.tabular.model.checks import as_count, require_room
 from bayes_ucbdqn.tabular.model.mdp import MDP
 from bayes_ucbdqn.tabular.worlds import configure_world, find_world
 
 FIGURE_1_AGENTS = ("ucbvi", "rlsvi", "bayes-ucbvi", "incr-bayes-ucbvi", "psrl")
-FINISHED_SEEDS = "finished-seeds"
-_BYTES_PER_JOB = 4096
-_BYTES_PER_RESULT = 64  # one episode's regret, and its copies on the way to the plot
-_BYTES_PER_WORKER = 200 * 10**6  # Python, NumPy and numba
 
 
 class Comparison:
@@ -49,11 +45,8 @@ class Comparison:
         self.agents = {getattr(agent, "__name__", str(agent)): find_agent(agent) for agent in listed}
         if not self.agents:
             raise InputError("there is no agent to compare")
-        jobs = seeds * len(self.agents)
-        require_memory(
-            jobs * (_BYTES_PER_JOB + _BYTES_PER_RESULT * self.episodes),
-            "the record of so many episodes and seeds",
-        )
+        require_room(len(self.agents), seeds, self.episodes)
+        self.total_episodes = len(self.agents) * seeds * self.episodes
 
         settings = settings or {}
         world_keys = [] if isinstance(world, MDP) else list(find_world(str(world))[0].model_fields)
@@ -61,21 +54,9 @@ class Comparison:
         if isinstance(world, MDP):
             self.world, self.world_settings, self.mdp = "MDP", {}, world
         else:
-            configured = configure_world(str(world), _among(settings, world_keys))
-            self.world, self.world_settings, self.mdp = (
-                str(world),
-                configured.model_dump(),
-                configured.build(),
-            )
-
-        problem = Problem.of(self.mdp, self.episodes)
-        self._most_workers = min(
-            require_memory(
-                _BYTES_PER_WORKER + kind.memory(problem, self.agent_settings[name]), f"{name} here"
-            )
-            for name, kind in self.agents.items()
-        )
-        self.total_episodes = jobs * self.episodes
+            chosen = configure_world(str(world), _among(settings, world_keys))
+            self.world, self.world_settings, self.mdp = str(world), chosen.model_dump(), chosen.build()
+        self.optimal_value = self.mdp.optimal_value
 
     def run(
         self,
@@ -90,19 +71,27 @@ class Comparison:
         the same comparison goes on from them after an interruption.
         """
         settings = {name: chosen.model_dump() for name, chosen in self.agent_settings.items()}
-        optimal_value = self.mdp.optimal_value
         jobs = [
             Job(self.mdp, kind, self.episodes, seed, settings[name])
             for name, kind in self.agents.items()
             for seed in self.seeds
         ]
-        kept = None if out is None else FinishedSeeds(Path(out, FINISHED_SEEDS), jobs)
-        played = _play(jobs, min(as_count(workers, "workers"), self._most_workers), advance, kept)
-        regrets = np.reshape(played, (len(self.agents), len(self.seeds), -1))
+        kept = None if out is None else FinishedSeeds(Path(out, "finished-seeds"), jobs)
+        played = kept.load() if kept else {}
+        left = {index: job for index, job in enumerate(jobs) if index not in played}
+        advance(len(played) * self.episodes)
+
+        def finish(index: int, regrets: np.ndarray) -> None:
+            played[index] = regrets
+            if kept:
+                kept.save(index, regrets)
+
+        run_jobs(left, min(as_count(workers, "workers"), len(left)), advance, finish)
+        regrets = np.reshape([played[i] for i in range(len(jobs))], (len(self.agents), len(self.seeds), -1))
         results = Results(
             world=self.world,
             world_settings=self.world_settings | {"horizon": self.mdp.horizon},
-            optimal_value=optimal_value,
+            optimal_value=self.optimal_value,
             seeds=list(self.seeds),
             agent_settings=settings,
             regret=dict(zip(self.agents, regrets.cumsum(-1), strict=True)),
@@ -111,24 +100,6 @@ class Comparison:
             results.save(out)
             kept.remove()
         return results
-
-
-def _play(
-    jobs: Sequence[Job], workers: int, advance: Callable[[int], None], kept: FinishedSeeds | None
-) -> list[np.ndarray]:
-    """Each job's regret per episode."""
-    played = kept.load() if kept else {}
-    left = [index for index in range(len(jobs)) if index not in played]
-    if played:
-        advance(sum(map(len, played.values())))
-
-    def finish(place: int, regrets: np.ndarray) -> None:
-        played[left[place]] = regrets
-        if kept:
-            kept.save(left[place], regrets)
-
-    run_jobs([jobs[index] for index in left], min(workers, len(left)), advance, finish)
-    return [played[index] for index in range(len(jobs))]
 
 
 def _among(settings: Mapping[str, Any], keys: Collection[str]) -> dict[str, Any]:

@@ -6,6 +6,7 @@ import sysconfig
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from uuid import uuid4
 
 import numpy as np
 
@@ -13,8 +14,8 @@ from bayes_ucbdqn.common.files import DamagedFile, digest, read_sealed, write_se
 from bayes_ucbdqn.tabular.agents.base import Agent
 from bayes_ucbdqn.tabular.experiments.regret import Job
 
-_SUFFIX = ".seed"
 _PACKAGE = Path(__file__).parents[2]
+_LIBRARIES = [_PACKAGE, *map(sysconfig.get_path, ("stdlib", "purelib", "platlib"))]
 
 
 class FinishedSeeds:
@@ -23,12 +24,11 @@ class FinishedSeeds:
     def __init__(self, folder: Path, jobs: Sequence[Job]) -> None:
         self._folder = folder
         code = {agent: _code_digest(agent) for agent in {job.agent for job in jobs}}
-        self._keys = {index: _key(job, its) for index, job in enumerate(jobs) if (its := code[job.agent])}
+        self._keys = [_key(job, code[job.agent]) for job in jobs]
 
     def save(self, index: int, regrets: np.ndarray) -> None:
-        if index in self._keys:
-            self._folder.mkdir(parents=True, exist_ok=True)
-            write_sealed(self._folder, self._keys[index], _SUFFIX, regrets.astype("<f8").tobytes())
+        self._folder.mkdir(parents=True, exist_ok=True)
+        write_sealed(self._folder, self._keys[index], ".seed", regrets.astype("<f8").tobytes())
 
     def load(self) -> dict[int, np.ndarray]:
         """The regrets of the jobs that were saved and are intact."""
@@ -45,7 +45,7 @@ class FinishedSeeds:
             self._folder.rmdir()
 
     def _files(self) -> list[tuple[int, Path]]:
-        return [(i, path) for i, key in self._keys.items() for path in self._folder.glob(f"{key}-*{_SUFFIX}")]
+        return [(i, path) for i, key in enumerate(self._keys) for path in self._folder.glob(f"{key}-*.seed")]
 
 
 def _key(job: Job, code: str) -> str:
@@ -55,20 +55,15 @@ def _key(job: Job, code: str) -> str:
     return digest(repr((facts, code)).encode(), *(np.ascontiguousarray(array).data for array in arrays))
 
 
-def _code_digest(agent: type[Agent]) -> str | None:
-    """Of the agent's files, and of the user's other modules. None if a class is in no file."""
+def _code_digest(agent: type[Agent]) -> str:
+    """Of the agent's files and, for a user's agent, of every imported module outside the libraries."""
     try:
         files = {Path(inspect.getfile(each)) for each in agent.__mro__[:-1]}
         if not all(path.is_relative_to(_PACKAGE) for path in files):
-            files |= _modules_of_the_user()
+            for module in list(sys.modules.values()):
+                path = Path(inspect.getattr_static(module, "__file__", None) or "")
+                if not any(map(path.is_relative_to, _LIBRARIES)) and path.is_file():
+                    files.add(path)
         return digest(*(path.read_bytes() for path in sorted(files)))
-    except (OSError, TypeError):
-        return None
-
-
-def _modules_of_the_user() -> set[Path]:
-    """The files of the imported modules that belong to no installed library."""
-    libraries = [_PACKAGE, *(Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib"))]
-    modules = list(sys.modules.values())
-    paths = {Path(inspect.getattr_static(module, "__file__", None) or "") for module in modules}
-    return {path for path in paths if not any(map(path.is_relative_to, libraries)) and path.is_file()}
+    except (OSError, TypeError):  # a class in no file may have changed, so its seeds are never reused
+        return uuid4().hex

@@ -1,15 +1,10 @@
 """Plays agents for their exact regret, in this process or in several. A job's seed decides its result."""
 
-import multiprocessing
-import os
 import signal
-import threading
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import FIRST_EXCEPTION, ProcessPoolExecutor, wait
-from concurrent.futures.process import BrokenProcessPool
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
+import loky
 import numpy as np
 
 from bayes_ucbdqn.common.errors import RunError
@@ -17,7 +12,8 @@ from bayes_ucbdqn.tabular.agents import make_agent
 from bayes_ucbdqn.tabular.agents.base import Agent
 from bayes_ucbdqn.tabular.model.mdp import MDP
 
-_SECONDS_BETWEEN_REPORTS = 0.2
+_POLL_SECONDS = 0.2
+_IDLE_SECONDS = 10  # after which a worker exits, so that a killed parent leaves none behind
 
 
 def play(mdp: MDP, agent: Agent, rng: np.random.Generator) -> float:
@@ -43,80 +39,43 @@ class Job(NamedTuple):
     seed: int
     settings: dict[str, Any]
 
-    def run(self, after_episode: Callable[[], None]) -> np.ndarray:
-        result = np.empty(self.episodes)
-        for episode, regret in enumerate(
-            regrets(self.mdp, self.agent, self.episodes, self.seed, **self.settings)
-        ):
-            result[episode] = regret
-            after_episode()
-        return result
+    def run(self, advance: Callable[[int], None] = lambda episodes: None) -> np.ndarray:
+        """The regret of each episode."""
+        played = []
+        for regret in regrets(self.mdp, self.agent, self.episodes, self.seed, **self.settings):
+            played.append(regret)
+            advance(1)
+        return np.array(played)
 
 
 def run_jobs(
-    jobs: Sequence[Job],
+    jobs: Mapping[int, Job],
     workers: int,
     advance: Callable[[int], None],
     finish: Callable[[int, np.ndarray], None],
 ) -> None:
-    """`finish` gets each job's index and its regret per episode, as soon as it ends.
+    """`finish` gets each job's key and its regret per episode, as soon as it ends.
 
-    `advance` is told of the episodes played since its last call, and stops all jobs by raising.
+    `advance` is called often, with the episodes finished since its last call. It stops all jobs by raising.
     """
     if workers <= 1:
-        for index, job in enumerate(jobs):
-            finish(index, job.run(lambda: advance(1)))
+        for key, job in jobs.items():
+            finish(key, job.run(advance))
         return
-    context = multiprocessing.get_context("spawn")
-    played, stop = context.RawArray("q", len(jobs)), context.RawValue("b")
-    with ProcessPoolExecutor(workers, context, _start_worker, (played, stop)) as pool:
-        try:
-            with _deaf_to_the_terminal():
-                pending = {pool.submit(_run_in_worker, index, job): index for index, job in enumerate(jobs)}
-            reported = 0
-            while pending:
-                ended = wait(pending, _SECONDS_BETWEEN_REPORTS, FIRST_EXCEPTION).done
-                for future in sorted(ended, key=lambda future: future.exception() is not None):
-                    finish(pending.pop(future), future.result())
-                total = sum(played)
-                advance(total - reported)
-                reported = total
-        except BrokenProcessPool as error:
-            advance(0)  # a signal to the whole process group is a stop, not a failure
-            raise RunError("a worker died; if memory ran out, try fewer workers") from error
-        finally:
-            stop.value = True
-            pool.shutdown(cancel_futures=True)
-
-
-@contextmanager
-def _deaf_to_the_terminal() -> Iterator[None]:
-    """Workers that start in here never hear Ctrl-C, not even while they import. The parent stops them."""
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGHUP})
+    pool = loky.ProcessPoolExecutor(workers, timeout=_IDLE_SECONDS, initializer=_leave_ctrl_c_to_the_parent)
     try:
-        yield
+        pending = {pool.submit(job.run): key for key, job in jobs.items()}
+        while pending:
+            ended = loky.wait(pending, _POLL_SECONDS, loky.FIRST_COMPLETED).done
+            for future in sorted(ended, key=lambda future: future.exception() is not None):
+                finish(pending.pop(future), future.result())
+            advance(sum(len(future.result()) for future in ended))
+    except loky.BrokenProcessPool as error:
+        advance(0)  # a signal to the whole process group is a stop, not a failure
+        raise RunError("a worker died; if memory ran out, try fewer workers") from error
     finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+        pool.shutdown(kill_workers=True)
 
 
-_shared: dict[str, Any] = {}
-
-
-def _start_worker(played: Any, stop: Any) -> None:
-    _shared.update(played=played, stop=stop)
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
-
-
-def _exit_with_parent() -> None:
-    if parent := multiprocessing.parent_process():
-        parent.join()
-        os._exit(1)
-
-
-def _run_in_worker(index: int, job: Job) -> np.ndarray:
-    def after_episode() -> None:
-        if _shared["stop"].value:
-            raise RunError("stopped")
-        _shared["played"][index] += 1
-
-    return job.run(after_episode)
+def _leave_ctrl_c_to_the_parent() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)

@@ -73,19 +73,14 @@ class Results:
             mean, colour = shown.mean(0), f"C{index % 10}"
             lines += axes.plot(episodes, mean, color=colour, linestyle="-" if index < 10 else "--")
             if len(shown) > 1:
-                margin = _margin(shown)
-                axes.fill_between(
-                    episodes, mean - margin, mean + margin, color=colour, alpha=0.2, linewidth=0
-                )
+                low, high = mean - _margin(shown), mean + _margin(shown)
+                axes.fill_between(episodes, low, high, color=colour, alpha=0.2, linewidth=0)
         seeds = f"mean of {len(self.seeds)} seeds, 95% interval" if len(self.seeds) > 1 else "one seed"
         axes.set_title(f"{self.world}: {seeds}")
         axes.set(xlabel="episode", ylabel="cumulative regret", xlim=(0, episodes[-1]), ylim=(0, None))
         axes.grid(alpha=0.3)
         axes.spines[["top", "right"]].set_visible(False)
-        # The names go in afterwards: matplotlib hides a label that starts with _.
-        legend = figure.legend(lines, ["agent"] * len(lines), loc="outside right center", frameon=False)
-        for text, name in zip(legend.get_texts(), self.regret, strict=True):
-            text.set_text(name)
+        figure.legend(lines, list(self.regret), loc="outside right center", frameon=False)
         figure.savefig(path, dpi=130)
 
 

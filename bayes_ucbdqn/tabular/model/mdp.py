@@ -10,11 +10,10 @@ from bayes_ucbdqn.common.errors import InputError
 from bayes_ucbdqn.tabular.model.checks import (
     as_count,
     as_numbers,
-    check_dense_shapes,
-    check_outcomes,
-    check_policy,
-    require_memory,
-    start_distribution,
+    is_index,
+    require_all,
+    require_distributions,
+    require_room,
 )
 from bayes_ucbdqn.tabular.model.counts import Transitions
 from bayes_ucbdqn.tabular.model.planning import (
@@ -24,12 +23,7 @@ from bayes_ucbdqn.tabular.model.planning import (
     sample_episode,
 )
 
-_BYTES_PER_OUTCOME = 80  # the three arrays, and their copies while they are checked and sorted
-
-
-def require_room(layers: int, states: int, actions: int, outcomes: int) -> None:
-    """Refuses an MDP whose arrays, (L, S, A, K), would not fit."""
-    require_memory(_BYTES_PER_OUTCOME * layers * states * actions * outcomes, "this world")
+_POLICY = "the policy's probabilities at (h, s) = {index}"
 
 
 class MDP:
@@ -50,9 +44,9 @@ class MDP:
     ) -> None:
         self.horizon = as_count(horizon, "horizon")
         arrays = _layered(successors, probabilities, rewards, self.horizon)
-        check_outcomes(*arrays)
         _, self.states, self.actions, _ = arrays[0].shape
-        self.start = start_distribution(start, self.states)
+        _check_outcomes(*arrays)
+        self.start = _start_distribution(start, self.states)
 
         if all((array == array[:1]).all() for array in arrays):
             arrays = [array[:1] for array in arrays]
@@ -74,8 +68,6 @@ class MDP:
         p, r = as_numbers(transitions, "transitions"), as_numbers(rewards, "rewards")
         check_dense_shapes(p, r)
         stages = [*p.shape[:-3], *r.shape[:-2]]
-        if len(set(stages)) > 1:
-            raise InputError(f"transitions have {stages[0]} stages, but rewards have {stages[1]}")
         if horizon is None and not stages:
             raise InputError("the horizon is missing, and neither transitions nor rewards have a stage axis")
         return cls(np.arange(p.shape[-1]), p, r[..., None], stages[0] if horizon is None else horizon, start)
@@ -91,7 +83,7 @@ class MDP:
 
     def optimal_q(self) -> np.ndarray:
         """Q*, (H, S, A)."""
-        require_memory(8 * self.horizon * (self.states * (self.actions + 1) + 2), "planning in this world")
+        require_room(self.horizon, self.states, self.actions)
         q, v = np.empty((self.horizon, self.states, self.actions)), np.zeros((self.horizon + 1, self.states))
         unbounded = np.full(self.horizon, np.inf)
         backward_induction(MDP._backup, self, q, v, -unbounded, unbounded)
@@ -112,7 +104,7 @@ class MDP:
         policy = self._shaped(policy)
         values, valid = policy_values(self.successors, self.probabilities, self.mean_rewards, policy)
         if not valid:
-            check_policy(policy)
+            require_distributions(policy, _POLICY)
         return values
 
     def value(self, policy: ArrayLike) -> float:
@@ -125,7 +117,7 @@ class MDP:
         model = self.successors, self.probabilities, self.rewards, self.start
         states, actions, rewards, valid = sample_episode(*model, policy, uniforms)
         if not valid:
-            check_policy(policy)
+            require_distributions(policy, _POLICY)
         return Transitions(np.arange(self.horizon), states[:-1], actions, rewards, states[1:])
 
     def _shaped(self, policy: ArrayLike) -> np.ndarray:
@@ -133,6 +125,13 @@ class MDP:
         if policy.shape != shape:
             raise InputError(f"a policy must have the shape (H, S, A) = {shape}, not {policy.shape}")
         return np.ascontiguousarray(policy)
+
+
+def check_dense_shapes(transitions: np.ndarray, rewards: np.ndarray) -> None:
+    p, r = transitions.shape, rewards.shape
+    if len(p) not in (3, 4) or len(r) not in (2, 3) or p[-1] != p[-3] or r[-2:] != p[-3:-1]:
+        shapes = "(S, A, S) or (H, S, A, S), and rewards (S, A) or (H, S, A)"
+        raise InputError(f"transitions must have the shape {shapes}, not {p} and {r}")
 
 
 def _layered(
@@ -153,3 +152,21 @@ def _layered(
         raise InputError(f"the arrays have {shape[0]} stages, but the horizon is {horizon}")
     require_room(*shape)
     return [np.broadcast_to(array, shape) for array in arrays]
+
+
+def _check_outcomes(successors: np.ndarray, probabilities: np.ndarray, rewards: np.ndarray) -> None:
+    pair, states = "(h, s, a) = {index}", successors.shape[1]
+    require_distributions(probabilities, f"the transition probabilities at {pair}")
+    require_all(np.isfinite(rewards).all(-1), rewards, f"the reward at {pair} is not finite")
+    require_all(is_index(successors, states).all(-1), successors, f"{pair} leads to {{value}}, not to states")
+
+
+def _start_distribution(start: ArrayLike, states: int) -> np.ndarray:
+    """(S,), from one state or from a probability for each."""
+    array = as_numbers(start, "start")
+    if array.size == 1 and is_index(array, states):
+        return np.eye(1, states, int(array.item()))[0]
+    if array.shape != (states,):
+        raise InputError(f"start must be a state from 0 to {states - 1}, or {states} probabilities")
+    require_distributions(array, "the start probabilities")
+    return array / array.sum()

@@ -9,7 +9,8 @@ from pydantic import BaseModel, ConfigDict, Field
 from bayes_ucbdqn.common.errors import InputError
 from bayes_ucbdqn.common.settings import Count
 from bayes_ucbdqn.envs.deep_sea import DEFAULT_MAPPING_SEED, DeepSeaRules
-from bayes_ucbdqn.tabular.model.mdp import MDP, require_room
+from bayes_ucbdqn.tabular.model.checks import require_room
+from bayes_ucbdqn.tabular.model.mdp import MDP
 
 Size = Annotated[Count, Field(ge=1, le=10**9)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]

@@ -3,7 +3,6 @@
 import warnings
 import zipfile
 import zlib
-from pathlib import Path
 from typing import Any
 
 import gymnasium
@@ -11,8 +10,7 @@ import numpy as np
 from pydantic import Field
 
 from bayes_ucbdqn.common.errors import InputError, unknown_name
-from bayes_ucbdqn.tabular.model.checks import check_dense_shapes, require_memory
-from bayes_ucbdqn.tabular.model.mdp import MDP, require_room
+from bayes_ucbdqn.tabular.model.mdp import MDP, check_dense_shapes
 from bayes_ucbdqn.tabular.worlds.builtin import Size, World
 
 _HORIZON_WITHOUT_TIME_LIMIT = 100
@@ -43,7 +41,6 @@ class ToyText(World):
         end, actions = len(table), len(table[0])
         pairs = list(np.ndindex(end, actions))
         shape = end + 1, actions, max(len(table[state][action]) for state, action in pairs)
-        require_room(1, *shape)
         successors, probabilities, rewards = np.zeros((3, *shape))
         successors[end], probabilities[end, :, 0] = end, 1
         for state, action in pairs:
@@ -64,47 +61,32 @@ class NpzFile(World):
 
     def build(self) -> MDP:
         try:
-            arrays = _read(Path(self.source))
-            terminal = arrays.pop("terminal", None)
-            if terminal is not None:
-                _absorb(arrays, terminal)
+            arrays = _read(self.source)
+            if "terminal" in arrays:
+                _absorb(arrays["transitions"], arrays["rewards"], arrays.pop("terminal"))
             return MDP.from_dense(**arrays | ({"horizon": self.horizon} if self.horizon else {}))
         except InputError as error:
             raise InputError(f"{self.source}: {error}") from None
 
 
-def _read(path: Path) -> dict[str, Any]:
+def _read(path: str) -> dict[str, Any]:
     try:
-        with zipfile.ZipFile(path) as archive:
-            members = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
-            for name in members:
-                if name not in _ARRAYS:
-                    raise unknown_name("array", name, _ARRAYS)
-            for name in _ARRAYS[:2]:
-                if name not in members:
-                    raise InputError(f"the array {name!r} is missing")
-            # A compressed file can be tiny. The factor leaves room to widen bytes to float64.
-            require_memory(9 * sum(member.file_size for member in members.values()), "reading it")
-            return {
-                name: np.lib.format.read_array(archive.open(member), allow_pickle=False)
-                for name, member in members.items()
-            }
-    except InputError:
-        raise
-    except OSError as error:
-        raise InputError(f"cannot read it: {error.strerror}") from error
-    except (zipfile.BadZipFile, zlib.error, ValueError, EOFError, MemoryError) as error:
+        with np.lib.npyio.NpzFile(path, allow_pickle=False) as archive:
+            arrays = dict(archive)
+    except (OSError, zipfile.BadZipFile, zlib.error, ValueError, EOFError, MemoryError) as error:
         raise InputError(f"not a valid .npz file of numbers: {error}") from error
+    if unknown := arrays.keys() - _ARRAYS:
+        raise unknown_name("array", min(unknown), _ARRAYS)
+    if missing := {"transitions", "rewards"} - arrays.keys():
+        raise InputError(f"the array {min(missing)!r} is missing")
+    return arrays
 
 
-def _absorb(arrays: dict[str, Any], terminal: np.ndarray) -> None:
+def _absorb(transitions: np.ndarray, rewards: np.ndarray, terminal: np.ndarray) -> None:
     """Makes the terminal states absorb and pay 0, whatever their rows held."""
-    transitions, rewards = arrays["transitions"], arrays["rewards"]
     check_dense_shapes(transitions, rewards)
     states = transitions.shape[-1]
     if terminal.dtype != bool or terminal.shape != (states,):
-        raise InputError(
-            f"terminal must be {states} booleans, not {terminal.dtype} of shape {terminal.shape}"
-        )
+        raise InputError(f"terminal must be {states} booleans, one for each state")
     transitions[..., terminal, :, :] = np.eye(states, dtype=bool)[terminal, None]
     rewards[..., terminal, :] = 0

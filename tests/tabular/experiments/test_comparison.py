@@ -44,6 +44,18 @@ def test_results_depend_on_neither_the_workers_nor_the_company():
     assert sum(played) == 180
 
 
+def test_an_agent_from_a_prompt_or_a_notebook_runs_in_workers():
+    class Local(BonusAgent):  # no worker could import it
+        class Settings(BonusAgent.Settings):
+            width: float = 1.0
+
+        def bonus(self):
+            return self.settings.width / np.sqrt(self.data.visits + 1)
+
+    comparison = Comparison("river-swim", [Local], episodes=30, seeds=2, settings={"width": 2})
+    assert (comparison.run(2).regret["Local"] == comparison.run().regret["Local"]).all()
+
+
 def test_settings_reach_the_world_and_the_agents_that_have_them():
     settings = {"horizon": 5, "draws": 3, "opsrl": {"draws": 2}}
     comparison = Comparison("river-swim", ["bayes-ucbvi", "opsrl", "lsvi"], settings=settings)
@@ -64,8 +76,8 @@ def test_settings_reach_the_world_and_the_agents_that_have_them():
         ({"settings": {"kappa": 2}}, "kappa = 2"),
         ({"settings": {"psrl": {"kappa": 0.5}}}, "unknown setting 'kappa'"),
         ({"settings": {"opsrl": {"draws": 2}}}, "not among the agents"),
-        ({"settings": {"horizon": 10**9}}, "GB of memory"),
-        ({"episodes": 10**14}, "GB of memory"),
+        ({"settings": {"horizon": 10**9}}, "of free memory"),
+        ({"episodes": 10**14}, "of free memory"),
     ],
 )
 def test_bad_comparisons_are_refused_before_they_start(arguments, message):

@@ -53,8 +53,8 @@ def test_agents_see_rewards_in_the_unit_interval(rewards, seen):
     ("row", "message"),
     [
         ([0.5, 0.4], "sum to 0.9,"),
-        ([1.5, -0.5], "negative number -0.5"),
-        ([np.nan, 1], "NaN"),
+        ([1.5, -0.5], "the least is -0.5"),
+        ([np.nan, 1], "sum to nan"),
         ([np.inf, 0], "inf"),
     ],
 )
@@ -69,8 +69,8 @@ def test_the_first_bad_row_is_named(row, message):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"rewards": [[0, 0], [0, np.nan]]}, r"reward at \(h, s, a\) = \(0, 1, 1\) is nan"),
-        ({"rewards": np.zeros((2, 3))}, r"shape \(2, 2\) or \(H, 2, 2\), not \(2, 3\)"),
+        ({"rewards": [[0, 0], [0, np.nan]]}, r"reward at \(h, s, a\) = \(0, 1, 1\) is not finite"),
+        ({"rewards": np.zeros((2, 3))}, r"not \(2, 2, 2\) and \(2, 3\)"),
         ({"rewards": np.zeros((4, 2, 2))}, "4 stages, but the horizon is 3"),
         ({"rewards": [["a", "b"]] * 2}, "real numbers"),
         ({"transitions": np.ones((2, 2, 1))}, r"not \(2, 2, 1\)"),
@@ -88,7 +88,7 @@ def test_bad_arrays_are_refused(change, message):
 
 
 def test_a_successor_out_of_range_is_refused():
-    with pytest.raises(InputError, match=r"\(0, 1, 0\) leads to 2"):
+    with pytest.raises(InputError, match=r"\(0, 1, 0\) leads to \[2"):
         MDP([[[0]], [[2]]], 1, 0, horizon=1)
 
 
