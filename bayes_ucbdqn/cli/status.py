@@ -5,6 +5,7 @@ from typing import Annotated
 from typer import Argument
 
 from bayes_ucbdqn.cli.options import AsJson
+from bayes_ucbdqn.common.errors import InputError
 
 
 def status(
@@ -20,6 +21,8 @@ def status(
     from bayes_ucbdqn.studies.tables import Table, as_text
 
     runs = [status_of(run) for run in find_runs(folder)]
+    if not runs:
+        raise InputError(f"{folder} is not a folder with runs")
     if as_json:
         print(json.dumps({"counts": count_states(runs), "runs": [asdict(run) for run in runs]}))
         return

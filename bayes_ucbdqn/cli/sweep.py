@@ -1,15 +1,13 @@
+import shlex
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, Option
 
-from bayes_ucbdqn.common.errors import InputError
+from bayes_ucbdqn.common.errors import InputError, RunError
+from bayes_ucbdqn.common.folder_names import path_component
 from bayes_ucbdqn.runs.signals import StopSignals
-
-if TYPE_CHECKING:
-    from bayes_ucbdqn.studies.sweeps.job import Job
-    from bayes_ucbdqn.studies.sweeps.score_file import ScoreFile
 
 _OUT = "The study's folder. Default: runs/STUDY."
 _WORKERS = "Runs at a time. Default: as many as the machine or the cluster takes."
@@ -29,9 +27,6 @@ def sweep(
     if workers is not None and workers < 1:
         raise InputError(f"--workers must be at least 1, not {workers}")
     with StopSignals() as signals:
-        import shlex
-
-        from bayes_ucbdqn.common.folder_names import path_component
         from bayes_ucbdqn.studies.sweeps import sweep as sweeping
         from bayes_ucbdqn.studies.sweeps.engines import find_engine
         from bayes_ucbdqn.studies.sweeps.preflight import make_jobs
@@ -42,39 +37,15 @@ def sweep(
         study, engine_type = read_study(file, out), find_engine(engine)
         jobs = make_jobs(study, out, signals.check)
         score_file = ScoreFile(scores, jobs) if scores else None
-        if not dry_run:
-            sweeping.sweep(jobs, engine_type, workers, study.engine_settings, signals, score_file)
-            print(f"Every run is done. Next: bayes-ucbdqn report {shlex.quote(str(scores or out))}")
+        if dry_run:
+            print(sweeping.overview(jobs, score_file))
+            try:
+                engine_type(jobs, workers, study.engine_settings)
+            except InputError as error:  # a study is often drafted on another machine than it runs on
+                print(f"warning: it would not start here: {error}", file=sys.stderr)
             return
-    _list(jobs, score_file)
-    try:
-        engine_type(jobs, workers, study.engine_settings)
-    except InputError as error:  # a study is often drafted on another machine than it runs on
-        print(f"warning: it would not start here: {error}", file=sys.stderr)
-
-
-def _list(jobs: "list[Job]", score_file: "ScoreFile | None") -> None:
-    from bayes_ucbdqn.common.machine import format_bytes
-    from bayes_ucbdqn.studies.names import counted
-    from bayes_ucbdqn.studies.status import status_of
-    from bayes_ucbdqn.studies.tables import Cell, Table, as_text
-
-    rows: list[list[Cell]] = [
-        [
-            job.member.data or job.member.env,
-            job.member.label,
-            str(job.member.seed),
-            job.member.frames,
-            format_bytes(job.memory_bytes),
-            format_bytes(job.disk_bytes),
-            "done" if score_file and score_file.has(job) else status_of(job.run).state,
-        ]
-        for job in jobs
-    ]
-    print(as_text(Table(["env", "agent", "seed", "frames", "memory", "disk", "state"], rows)))
-    print(f"\n{counted(len(jobs), 'run')}, {sum(job.member.frames for job in jobs):,} frames in all")
-    print(f"Memory: up to {format_bytes(max(job.memory_bytes for job in jobs))} for each run at a time")
-    print(
-        f"Disk: up to {format_bytes(sum(job.lasting_disk_bytes for job in jobs))} when all are done, "
-        "counting replays as if they were not compressed and leaving out logs"
-    )
+        try:
+            sweeping.sweep(jobs, engine_type, workers, study.engine_settings, signals, score_file)
+        except OSError as error:
+            raise RunError(f"cannot write to {out}: {error}. The same command goes on from here") from error
+    print(f"Every run is done. Next: bayes-ucbdqn report {shlex.quote(str(scores or out))}")

@@ -1,16 +1,20 @@
-"""Which runs a folder holds: those that a study's manifest, `study.json`, lists, and those on disk."""
+"""Which runs a folder holds: those that a study's manifest, `study.json`, lists, and those on disk.
 
-import json
+All that studies know of older releases is here: a manifest without a checksum, and longer folder names.
+"""
+
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, ValidationError
 
 from bayes_ucbdqn.common.errors import InputError
-from bayes_ucbdqn.common.files import json_digest, write_atomically
+from bayes_ucbdqn.common.files import json_digest, read_file, write_atomically
+from bayes_ucbdqn.common.folder_names import folder_name, unique_name
 from bayes_ucbdqn.runs.store.folder import FORMAT, RunFolder, require_known_format
 
 MANIFEST = "study.json"
@@ -41,21 +45,14 @@ class _Manifest(BaseModel, extra="forbid"):
 
 def read_study_manifest(folder: Path) -> list[Member]:
     path = folder / MANIFEST
-    try:
-        content = dict(json.loads(path.read_bytes()))
-        require_known_format(path, content.get("format"))
-        manifest = _Manifest.model_validate(content)
+    if not path.exists():
+        return []
+    with suppress(ValidationError):
+        manifest = _Manifest.model_validate_json(read_file(path))
+        require_known_format(path, manifest.format)
         if manifest.checksum in (None, json_digest(manifest.runs)):
             return [Member.model_validate(run) for run in manifest.runs]
-    except FileNotFoundError:
-        return []
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from error
-    except InputError:
-        raise
-    except (ValueError, TypeError):
-        pass
-    raise InputError(f"{path} is damaged, or is not a list of runs. Move it away, and sweep writes it again")
+    raise InputError(f"{path} is damaged or of a newer release. Move it away, and sweep writes it again")
 
 
 def write_study_manifest(folder: Path, members: Sequence[Member]) -> None:
@@ -71,8 +68,13 @@ def write_study_manifest(folder: Path, members: Sequence[Member]) -> None:
     write_atomically(folder / MANIFEST, f"{text}\n".encode())
 
 
-class NoRuns(InputError):
-    pass
+def folder_of(names: Sequence[str], study: Path | None = None, *, unique: bool = False) -> str:
+    """The folder for an env, a label and a grid point, named as by `train`.
+
+    It has a longer name, with hashes, if it must be `unique`, or if the first release made it so in `study`.
+    """
+    short, longer = ("/".join(map(name, names)) for name in (folder_name, unique_name))
+    return longer if unique or (study and (study / longer).exists()) else short
 
 
 @dataclass(frozen=True)
@@ -87,8 +89,6 @@ def find_runs(folder: Path) -> list[Found]:
     """The runs at or below `folder`, including those that a study lists and that have not started."""
     if folder.suffix == ".toml" and folder.is_file():
         raise InputError(f"{folder} holds no results. Name the study's folder, by default runs/{folder.stem}")
-    if not folder.is_dir():
-        raise InputError(f"{folder} is not a folder" if folder.exists() else f"{folder} does not exist")
     root = folder.resolve()
     studies = [parent for parent in root.parents if os.access(parent / MANIFEST, os.R_OK)][:1]
     on_disk = []
@@ -96,23 +96,18 @@ def find_runs(folder: Path) -> list[Found]:
         if (path / MANIFEST).exists():
             studies.append(path)
         elif SWEEP_LOCK in names:
-            raise InputError(
-                f"{path / MANIFEST}, which has the runs' labels, is missing. sweep writes it again"
-            )
+            raise InputError(f"{path / MANIFEST} is missing. sweep writes it again")
         if _is_a_run(path, names):
             on_disk.append(path)
     members: dict[Path, Member | None] = {
         study / member.folder: member for study in studies for member in read_study_manifest(study)
     }
     members |= {path: None for path in on_disk if path not in members}
-    runs = [
+    return [
         Found(folder / path.relative_to(root), member)
         for path, member in members.items()
         if path.is_relative_to(root) and not (member and member.retired and not path.exists())
     ]
-    if not runs:
-        raise NoRuns(f"{folder} holds no runs")
-    return runs
 
 
 def _walk(root: Path) -> Iterator[tuple[Path, list[str]]]:
@@ -130,6 +125,5 @@ def _walk(root: Path) -> Iterator[tuple[Path, list[str]]]:
 def _is_a_run(path: Path, names: list[str]) -> bool:
     """Whether these files are a run's, even without `run.json`, so that it can be named as damaged."""
     run = RunFolder(path)
-    return run.manifest.name in names or {run.config.name, run.evaluations.name, run.metrics.name} <= set(
-        names
-    )
+    logs = {run.config.name, run.evaluations.name, run.metrics.name}
+    return run.manifest.name in names or logs <= set(names)

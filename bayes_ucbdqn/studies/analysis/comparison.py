@@ -18,7 +18,7 @@ _ATARI = ""  # the games are read at one frame count, and every other env at its
 _KIND_TITLES = {
     "evaluation": "Evaluation scores",
     "training": "Training returns",
-    "best": "Best scores",
+    "best": "Best scores during training",
     "unknown": "Scores of unknown kind",
 }
 
@@ -31,7 +31,7 @@ class PublishedRow(NamedTuple):
     protocol: str
     kind: str
     frames: int | None
-    games: Sequence[str]
+    games: int
     aggregates: dict[str, Estimate]
 
 
@@ -47,12 +47,12 @@ def published_rows(
     for own_games, group in groups.items():
         for entry in entries if set(own_games) <= set(games) else ():
             run = entry.runs[own_games[0]][0]
-            facts = run.protocol, run.kind, entry.game_frames, own_games
+            facts = run.protocol, run.kind, entry.game_frames, len(own_games)
             rows.append(PublishedRow(entry.name, None, *facts, entry.aggregates(own_games)))
         for each in group:
             aggregates = {name: Estimate(value) for name, value in each.aggregates.items()}
             aggregates = aggregates or entry_of(each, method).aggregates(own_games)
-            facts = each.protocol, each.kind, each.frames, own_games
+            facts = each.protocol, each.kind, each.frames, len(own_games)
             rows.append(PublishedRow(each.agent, each.credit, *facts, aggregates))
     return rows
 

@@ -23,56 +23,31 @@ class Scaling:
 
     @property
     def notes(self) -> list[str]:
-        notes = [
-            f"Runs count as solved by bsuite's rule. An unsolved one counts as {MOST_EPISODES:,} episodes."
-        ]
+        notes = [f"Runs are judged by bsuite's rule. An unsolved one counts as {MOST_EPISODES:,} episodes."]
         if any(len(self._scored(agent)) < len(SCORED_SIZES) for agent in self.agents):
-            notes.append(
-                f"A score is bsuite's only if it covers all {len(SCORED_SIZES)} even sizes from 10 to 50."
-            )
+            notes.append(f"A score is bsuite's only on all {len(SCORED_SIZES)} even sizes from 10 to 50.")
         if undecided := [str(run) for run in self.runs if run.solved is None]:
-            notes.append(
-                "Still undecided and counted as unsolved, so that a score may yet rise: "
-                f"{counted(len(undecided), 'run')} ({listed(undecided, separator='; ')})."
-            )
+            runs = f"{counted(len(undecided), 'run')} ({listed(undecided, separator='; ')})"
+            notes.append(f"Still undecided and counted as unsolved, so that a score may yet rise: {runs}.")
         return notes
 
     @property
     def tables(self) -> dict[str, Table]:
-        scores: list[list[Cell]] = [
-            [agent, f"{len(shares)} of {len(SCORED_SIZES)}", fmean(shares)]
-            for agent in self.agents
-            if (shares := self._scored(agent))
-        ]
-        groups = [runs for sizes in self.agents.values() for runs in sizes.values()]
-        sizes: list[list[Cell]] = [
-            [
-                runs[0].agent,
-                runs[0].sea.size,
-                f"{sum(bool(run.solved) for run in runs)} of {len(runs)}",
-                median_episodes(runs),
-            ]
-            for runs in groups
-        ]
-        episodes: list[list[Cell]] = [
-            [run.agent, run.sea.size, run.seed, "undecided" if run.solved is None else run.solved_at]
-            for runs in groups
-            for run in runs
-        ]
+        scores: list[list[Cell]] = []
+        sizes: list[list[Cell]] = []
+        each: list[list[Cell]] = []
+        for agent, by_size in self.agents.items():
+            if shares := self._scored(agent):
+                scores.append([agent, f"{len(shares)} of {len(SCORED_SIZES)}", fmean(shares)])
+            for size, runs in by_size.items():
+                solved = f"{sum(bool(run.solved) for run in runs)} of {len(runs)}"
+                sizes.append([agent, size, solved, median_episodes(runs)])
+                for run in runs:
+                    each.append([agent, size, run.seed, "undecided" if run.solved is None else run.solved_at])
         tables = {
-            "score": Table(
-                ["agent", "sizes", "score"],
-                scores,
-                "The sizes that were run, and the share of them solved, as the mean over seeds",
-            ),
-            "sizes": Table(
-                ["agent", "size", "seeds solved", "episodes"],
-                sizes,
-                "Episodes to solve, the median over seeds",
-            ),
-            "runs": Table(
-                ["agent", "size", "seed", "solved at"], episodes, "The episode at which each run solved it"
-            ),
+            "score": Table(["agent", "sizes", "score"], scores, "Share of sizes solved, the mean over seeds"),
+            "sizes": Table(["agent", "size", "seeds solved", "episodes"], sizes, "Median episodes to solve"),
+            "runs": Table(["agent", "size", "seed", "solved at"], each, "Each run's episodes to solve"),
         }
         return {name: table for name, table in tables.items() if table.rows}
 

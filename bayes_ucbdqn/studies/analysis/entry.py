@@ -59,9 +59,6 @@ class Entry:
         counts = {self.frames[game] for game in self.games}
         return counts.pop() if len(counts) == 1 else None
 
-    def seed_counts(self, envs: Sequence[str]) -> list[int]:
-        return [len(self.runs[env]) for env in envs]
-
     def aggregates(self, games: Sequence[str]) -> dict[str, Estimate]:
         if (key := tuple(games)) not in self._aggregates:
             sample = self.normalized.on(games)

@@ -14,18 +14,16 @@ from bayes_ucbdqn.studies.analysis.caveats import caveats, kept_apart
 from bayes_ucbdqn.studies.analysis.comparison import Comparison, PublishedRow, make_comparisons
 from bayes_ucbdqn.studies.analysis.deep_sea import Scaling, make_scalings
 from bayes_ucbdqn.studies.analysis.entry import Entry
-from bayes_ucbdqn.studies.manifest import Found, NoRuns, find_runs
+from bayes_ucbdqn.studies.manifest import Found, find_runs
 from bayes_ucbdqn.studies.names import counted, listed
 from bayes_ucbdqn.studies.scores.files import read_score_files
 from bayes_ucbdqn.studies.scores.published import published_at
-from bayes_ucbdqn.studies.scores.results import DeepSeaResult, Result, RunScores, grouped
+from bayes_ucbdqn.studies.scores.results import DeepSeaResult, Result, RunScores
 from bayes_ucbdqn.studies.scores.run_folders import read_run_folders
 
 BASELINES = "DeepMind's human and random scores as in dqn_zoo (no-op starts, 108,000-frame cap)"
 
-# Beyond these, a file's columns are most likely mixed up, and the tables and figures would take hours.
-_MOST = {"agent": 40, "protocol": 40, "env": 200}
-_MOST_SEEDS = 200
+_MOST_AGENTS = 40  # beyond that a file's columns are most likely mixed up, and the pairs would take hours
 
 
 @dataclass(frozen=True)
@@ -99,25 +97,15 @@ def make_report(
     found, notes = _gather(folders, files, agents, score)
     runs = [run for run in found if isinstance(run, RunScores)]
     scalings = make_scalings([run for run in found if isinstance(run, DeepSeaResult)])
-    if frames is not None and scalings:
-        notes.append("Deep Sea is judged by episodes, so --frames does not apply to it.")
     if frames is not None and runs:
         runs = _reaching(runs, frames, notes)
-    _require_few(runs)
+    if (count := len({run.agent for run in runs})) > _MOST_AGENTS:
+        raise InputError(f"a report holds at most {_MOST_AGENTS} agents, not {count:,}. Choose with --agent")
     notes += kept_apart(runs)
     comparisons = make_comparisons(runs, frames, METHODS[method], references)
     if references and not any(comparison.published_rows for comparison in comparisons):
         notes.append("No published result is shown, since none is on an Atari game that all agents played.")
     return Report(paths, files, METHODS[method], comparisons, scalings, notes)
-
-
-def _require_few(runs: Sequence[RunScores]) -> None:
-    for name, most in _MOST.items():
-        if (count := len({getattr(run, name) for run in runs})) > most:
-            raise InputError(f"a report holds at most {most} {name}s, not {count:,}. Leave some runs out")
-    for seeds in grouped(runs, lambda run: (run.agent, run.env, run.protocol, run.kind)).values():
-        if len(seeds) > _MOST_SEEDS:
-            raise InputError(f"{seeds[0].agent} has over {_MOST_SEEDS} seeds on {seeds[0].env}")
 
 
 def _reaching(runs: Sequence[RunScores], frames: int, notes: list[str]) -> list[RunScores]:
@@ -147,8 +135,8 @@ def _comparison_dict(comparison: Comparison) -> dict[str, Any]:
 
 
 def _published_dict(row: PublishedRow) -> dict[str, Any]:
-    facts = {name: getattr(row, name) for name in ("agent", "credit", "protocol", "kind", "frames")}
-    return facts | {"games": len(row.games)} | {name: each.to_dict() for name, each in row.aggregates.items()}
+    facts = {name: value for name, value in row._asdict().items() if name != "aggregates"}
+    return facts | {name: each.to_dict() for name, each in row.aggregates.items()}
 
 
 def _entry_dict(comparison: Comparison, entry: Entry) -> dict[str, Any]:
@@ -203,12 +191,10 @@ def _find_inputs(paths: Sequence[Path]) -> tuple[list[Found], list[Path]]:
     for path in paths:
         if not path.is_dir() and path.suffix != ".toml":
             files.append(path)
-            continue
-        try:
-            folders |= {run.path.resolve(): run for run in find_runs(path)}
-        except NoRuns:
-            tables = {*path.glob("[!.]*.csv"), *path.rglob("*monitor.csv")}
-            if not (own := sorted(tables or path.glob("[!.]*.json"))):
-                raise
-            files += own
+        elif runs := find_runs(path):
+            folders |= {run.path.resolve(): run for run in runs}
+        elif own := {*path.glob("[!.]*.csv"), *path.rglob("*monitor.csv")} or set(path.glob("[!.]*.json")):
+            files += sorted(own)
+        else:
+            raise InputError(f"{path} holds no runs and no score files")
     return list(folders.values()), list({path.resolve(): path for path in files}.values())

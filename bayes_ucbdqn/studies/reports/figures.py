@@ -66,23 +66,14 @@ class Figures:
         return {name: figure for name, figure in figures.items() if figure}
 
     def of_deep_sea(self, scaling: Scaling) -> dict[str, Figure]:
-        agents = scaling.agents
         curves = {
             name: Curve(np.array(list(sizes)), np.array(list(map(median_episodes, sizes.values()))), None)
-            for name, sizes in agents.items()
+            for name, sizes in scaling.agents.items()
         }
         figure, axes = self._single(curves, f"{scaling.title}\nthe median, and each seed; × is unsolved")
-        for name, sizes in agents.items():
-            for solved, marker in ((True, "."), (False, "x")):
-                points = [
-                    (size, episodes_to_solve(run))
-                    for size, runs in sizes.items()
-                    for run in runs
-                    if bool(run.solved) == solved
-                ]
-                axes.plot(
-                    *np.reshape(points, (-1, 2)).T, marker, color=self._styles[name]["color"], alpha=0.5
-                )
+        for run in scaling.runs:
+            marker, colour = "." if run.solved else "x", self._styles[run.agent]["color"]
+            axes.plot(run.sea.size, episodes_to_solve(run), marker, color=colour, alpha=0.5)
         axes.set(xlabel="size N", ylabel="episodes to solve", yscale="log")
         axes.set_ylim(top=1.3 * MOST_EPISODES)
         axes.yaxis.set_major_formatter("{x:,.0f}")  # a log axis's own labels need mathtext
@@ -145,13 +136,11 @@ class Figures:
         return figure
 
     def _curves(self, comparison: Comparison) -> Figure | None:
-        panels = {
-            env: {
-                e.name: curve for e in comparison.entries if env in e.runs and (curve := e.return_curve(env))
-            }
-            for env in comparison.envs
-        }
-        panels = {env: curves for env, curves in panels.items() if _has_a_line(curves)}
+        panels = {}
+        for env in comparison.envs:
+            curves = {e.name: c for e in comparison.entries if env in e.runs and (c := e.return_curve(env))}
+            if _has_a_line(curves):
+                panels[env] = curves
         if not panels:
             return None
         columns = min(len(panels), _MOST_COLUMNS if len(panels) > 9 else 3)
@@ -197,9 +186,7 @@ class Figures:
 
     def _legend(self, figure: Figure, names: list[str], **place: Any) -> None:
         lines = [Line2D([], [], **self._styles[name]) for name in names]
-        legend = figure.legend(lines, ["agent"] * len(lines), **place)
-        for text, name in zip(legend.get_texts(), names, strict=True):
-            text.set_text(textwrap.fill(name, _LABEL_WIDTH))  # afterwards, or a leading _ would hide it
+        figure.legend(lines, [textwrap.fill(name, _LABEL_WIDTH) for name in names], **place)
 
 
 def extent(figure: Figure) -> Bbox:

@@ -27,20 +27,13 @@ def tables_of(comparison: Comparison) -> dict[str, Table]:
 
 def _summary(comparison: Comparison) -> Table:
     entries = comparison.atari_entries
-    has_atari5 = any(entry.atari5() for entry in entries)
-    rows = [
-        [
-            entry.name,
-            f"{len(entry.games)} of {len(baselines())}",
-            *_scored(entry, entry.games),
-            *([entry.atari5()] if has_atari5 else []),
-        ]
-        for entry in entries
-    ]
-    columns = ["agent", "games", "seeds", "frames", *AGGREGATE_NAMES.values(), *["Atari-5"] * has_atari5]
-    return Table(
-        columns, rows, "Human-normalised scores" + ", each agent on its own games" * _differ(comparison)
-    )
+    columns = ["agent", "games", "seeds", "frames", *AGGREGATE_NAMES.values()]
+    rows = [[e.name, f"{len(e.games)} of {len(baselines())}", *_scored(e, e.games)] for e in entries]
+    if any(entry.atari5() for entry in entries):
+        columns.append("Atari-5")
+        rows = [[*row, entry.atari5()] for row, entry in zip(rows, entries, strict=True)]
+    title = "Human-normalised scores" + ", each agent on its own games" * _differ(comparison)
+    return Table(columns, rows, title)
 
 
 def _shared(comparison: Comparison) -> Table:
@@ -54,7 +47,7 @@ def _published(comparison: Comparison) -> Table:
     rows: list[list[Cell]] = [
         [
             row.agent + " (published)" * bool(row.credit),
-            len(row.games),
+            row.games,
             UNKNOWN if row.frames is None else row.frames,
             row.protocol,
             row.kind,
@@ -109,7 +102,7 @@ def _differ(comparison: Comparison) -> bool:
 
 
 def _scored(entry: Entry, games: Sequence[str]) -> list[Cell]:
-    counts = entry.seed_counts(games)
+    counts = [len(entry.runs[game]) for game in games]
     seeds = min(counts) if len(set(counts)) == 1 else f"{min(counts)} to {max(counts)}"
     return [seeds, _frames(entry, games), *entry.aggregates(games).values()]
 

@@ -127,8 +127,6 @@ def _gathered(path: Path, sheet: Sheet, agents: Collection[str]) -> list[Result]
 
 
 def _key(row: Row) -> Key:
-    if not row["agent"]:
-        raise InputError("the agent is empty")
     require_label(row["agent"])
     kind = row.get("kind", "").lower() or UNKNOWN
     if kind not in KINDS:
@@ -165,10 +163,7 @@ def _env(name: str) -> str:
 def _count(cell: str, name: str, column: NumberColumn) -> int | None:
     if not cell:
         return None
-    try:
-        count = parse_count(cell) if cell[-1] in "kKmM" else column.read(cell, whole=True)
-    except InputError as error:
-        raise InputError(f"{name}: {error}") from error
+    count = parse_count(cell) if cell[-1] in "kKmM" else column.read(cell, whole=True)
     if not 0 <= count < 2**53 or count != int(count):
         raise InputError(f"{name} must be a whole number, 0 or more, not {cell[:40]!r}")
     return int(count)
@@ -188,11 +183,7 @@ def _deep_sea_result(row: Row, key: Key, origin: str) -> DeepSeaResult:
 
 
 def _run(path: Path, key: Key, points: Points) -> RunScores:
-    order = sorted(points, key=lambda frames: frames or 0)
-    first_row = min(number for _, number in points.values())
-    return RunScores(
-        *key,
-        frames=None if None in points else np.array(order),
-        scores=np.array([points[frames][0] for frames in order]),
-        origin=f"{path}, row {first_row}",
-    )
+    frames = sorted(points, key=lambda count: count or 0)
+    scores, rows = zip(*(points[count] for count in frames), strict=True)
+    counts = None if None in points else np.array(frames)
+    return RunScores(*key, counts, np.array(scores), origin=f"{path}, row {min(rows)}")

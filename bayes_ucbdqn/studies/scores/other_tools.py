@@ -28,12 +28,8 @@ def read_dopamine(path: Path, text: str, notes: list[str]) -> Sheet:
     """One game of Dopamine's baselines. An agent's next run begins where its iterations start again."""
     try:
         points = TypeAdapter(list[_Point]).validate_json(text)
-    except ValidationError as error:
-        problem = error.errors()[0]
-        raise InputError(
-            f"{path} is not a list of Iteration, Value and Agent, as Dopamine writes: "
-            f"{problem['msg']} {list(problem['loc']) or ''}"
-        ) from None
+    except ValidationError:
+        raise InputError(f"{path} is not a list of Iteration, Value and Agent, as Dopamine writes") from None
     if not find_game(path.stem):
         raise InputError(f"{path} must be named after its Atari game, like pong.json")
     last: dict[str, int] = {}
@@ -45,10 +41,7 @@ def read_dopamine(path: Path, text: str, notes: list[str]) -> Sheet:
         row = {"agent": point.agent, "seed": seeds[point.agent], "frames": frames, "score": point.value}
         row |= {"game": path.stem, "protocol": "sticky", "kind": "training"}
         rows.append((number, {name: str(cell) for name, cell in row.items()}))
-    notes.append(
-        "JSON files were read as Dopamine's baselines: training returns with sticky actions, "
-        "and 1M frames an iteration."
-    )
+    notes.append("JSON files were read as Dopamine's: sticky training returns, and 1M frames an iteration.")
     return Sheet(rows)
 
 

@@ -1,7 +1,6 @@
 """Reads the scores of run folders, which may still be training, and labels them by their settings."""
 
 import io
-from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -18,8 +17,8 @@ from bayes_ucbdqn.envs.games import FRAME_CAP, FRAMES_PER_STEP, find_game
 from bayes_ucbdqn.runs.store.folder import FREE_SETTINGS, RunFolder
 from bayes_ucbdqn.runs.store.reading import read_log
 from bayes_ucbdqn.studies.manifest import Found
-from bayes_ucbdqn.studies.names import counted, listed, setting_text
-from bayes_ucbdqn.studies.scores.results import DeepSeaResult, Result, RunScores, training_curve
+from bayes_ucbdqn.studies.names import listed, setting_text
+from bayes_ucbdqn.studies.scores.results import DeepSeaResult, Result, RunScores, grouped, training_curve
 from bayes_ucbdqn.studies.status import status_of
 
 Settings = dict[str, Any]
@@ -66,9 +65,7 @@ def read_run_folders(found: Sequence[Found], notes: list[str]) -> list[Result]:
             unscored.append(str(run.folder.path))
         scores += own
     if unscored:
-        notes.append(
-            f"No evaluation yet in {len(unscored):,} of {counted(len(found), 'run')}: {listed(unscored)}."
-        )
+        notes.append(f"No evaluation yet in {len(unscored):,} of {len(found):,} runs: {listed(unscored)}.")
     if troubled:
         notes.append(f"Failed or damaged: {listed(troubled, 10)}.")
     if retired := [str(each.path) for each in found if each.member and each.member.retired]:
@@ -78,34 +75,23 @@ def read_run_folders(found: Sequence[Found], notes: list[str]) -> list[Result]:
 
 def _scores(run: _Run, label: str) -> list[Result]:
     config = run.config
-    sea = None if config.get("data") else find_sea(config["env"], {})  # an offline run plays no episodes
-    deep_sea = [_deep_sea_result(run, sea, label)] if sea else []
-    if deep_sea and config["stop_when_solved"]:  # such runs end at frame counts that cannot be compared
-        return [*deep_sea]
+    seed, protocol, origin = str(config["seed"]), protocol_of(config), str(run.folder.path)
+    results: list[Result] = []
+    if not config["data"] and (sea := find_sea(config["env"], {})):  # an offline run plays no episodes
+        tally = Tally(sea)
+        tally.extend(_columns(run.folder, run.folder.episodes, "success")[1].astype(bool).tolist())
+        solved = bool(tally.solved_at) if tally.is_decided else None
+        results.append(DeepSeaResult(label, sea, seed, protocol, tally.episodes, solved, origin))
+        if config["stop_when_solved"]:  # such runs end at frame counts that cannot be compared
+            return results
     step = config["num_envs"] * (FRAMES_PER_STEP if find_game(config["env"]) else 1)
     envs = {"training": config["env"], "evaluation": find_game(config["eval_env"]) or config["env"]}
-    seed, protocol, origin = str(config["seed"]), protocol_of(config), str(run.folder.path)
     curves = {"evaluation": _evaluations(run, step), "training": _training(run)}
-    return deep_sea + [
+    return results + [
         RunScores(label, envs[kind], seed, protocol, kind, frames, scores, origin, run.finished)
         for kind, (frames, scores) in curves.items()
         if len(frames)
     ]
-
-
-def _deep_sea_result(run: _Run, sea: Sea, label: str) -> DeepSeaResult:
-    tally = Tally(sea)
-    tally.extend(_columns(run.folder, run.folder.episodes, "success")[1].astype(bool).tolist())
-    solved = bool(tally.solved_at) if tally.is_decided else None
-    return DeepSeaResult(
-        label,
-        sea,
-        str(run.config["seed"]),
-        protocol_of(run.config),
-        tally.episodes,
-        solved,
-        str(run.folder.path),
-    )
 
 
 def _evaluations(run: _Run, step: int) -> tuple[np.ndarray, np.ndarray]:
@@ -172,10 +158,7 @@ def distinct_labels(labels: Sequence[str], configs: Sequence[Settings]) -> list[
     tasks = [(protocol_of(config), family_of(config["env"])) for config in configs]
     settings = sorted({key for config in configs for key in config} - INCIDENTAL_SETTINGS)
     for keys in (["agent", "preset"], settings):  # another preset explains most other differences
-        groups = defaultdict(list)
-        for index, key in enumerate(zip(labels, tasks, strict=True)):
-            groups[key].append(index)
-        for group in groups.values():
+        for group in grouped(range(len(labels)), lambda index: (labels[index], tasks[index])).values():
             first = configs[group[0]]
             differing = [key for key in keys if any(configs[i].get(key) != first.get(key) for i in group)]
             for index in group:

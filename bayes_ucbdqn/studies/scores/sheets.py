@@ -4,8 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from itertools import islice, pairwise
+from itertools import islice, pairwise, product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -36,6 +35,7 @@ _MEASURE = re.compile(
     r"|episode|step|timestep|time|runtime|year|name|id|normali[sz]ed)s?(?![a-z])"
 )
 
+Line = tuple[int, list[str]]  # its number in a spreadsheet, and its cells
 Row = dict[str, str]  # by the meaning of each column
 _LARGEST = 1e15
 _OTHER = {".": ",", ",": "."}
@@ -56,14 +56,15 @@ class Sheet(NamedTuple):
 
 def read_sheet(path: Path, text: str, score: str | None, notes: list[str]) -> Sheet:
     """The table's rows, with one score each. `score` names the column of scores, if the file has it."""
-    if _MARKDOWN_RULE.search(text):
-        text = _markdown_as_csv(path, text, score) or text
-    delimiter, header_row, header = _header(path, text, score)
+    try:
+        ((header_row, header), *body), point_by_default = _find_table(path, text, score)
+    except csv.Error as error:
+        raise InputError(f"{path} is not a valid table: {error}") from error
     names = _names(header)
     where = f"{path}, row {header_row}"
     columns = _columns(where, names, _meanings(names, score))
     others = {index: name for index, name in enumerate(header) if name and index not in columns.values()}
-    lines = list(_lines(path, text, delimiter, header_row, names, columns["game"], notes))
+    lines = list(_data(path, body, names, columns["game"], notes))
     if not lines:
         raise InputError(f"{path} has a header and no scores")
     rows = [(number, {name: cells[index] for name, index in columns.items()}) for number, cells in lines]
@@ -84,41 +85,20 @@ def read_sheet(path: Path, text: str, score: str | None, notes: list[str]) -> Sh
         ]
     if ignored := [name for name in others.values() if name.isprintable()]:
         notes.append(f"{path.name} has columns that were not read: {listed(ignored, 12)}.")
-    return Sheet(rows, delimiter == ",", tuple(names))
+    return Sheet(rows, point_by_default, tuple(names))
 
 
-def _markdown_as_csv(path: Path, text: str, score: str | None) -> str | None:
-    """The table of scores in a Markdown page, without its markup. Its rows keep their line numbers."""
-    found = {}
-    for table in SyntaxTreeNode(MarkdownIt().enable("table").parse(text)).walk():
-        if table.type == "table" and table.map:
-            header, *rows = (list(map(_plain, row.children)) for row in table.walk() if row.type == "tr")
-            header[0] = header[0] or "game" * _has_bare_index(header, rows[0] if rows else [])
-            if "game" in _meanings(_names(header), score).values():
-                lines = io.StringIO()
-                csv.writer(lines).writerows([header, [], *rows])
-                found[table.map[0] + 1] = "\n" * table.map[0] + lines.getvalue()
-    if len(found) > 1:
-        raise InputError(f"{path} has several tables of scores, at rows {list(found)}. Keep one")
-    return next(iter(found.values()), None)
-
-
-def _plain(cell: SyntaxTreeNode) -> str:
-    return "".join(node.content for node in cell.walk() if node.type in ("text", "code_inline"))
-
-
-def _header(path: Path, text: str, score: str | None) -> tuple[str, int, list[str]]:
-    """The delimiter, and the header with its row. A header with a score is preferred to one without."""
-    for needed in ({"game", "score"}, {"game"}):
-        for delimiter in _DELIMITERS:
-            with suppress(csv.Error):
-                filled = (row for row in enumerate(_reader(text, delimiter), 1) if any(row[1]))
-                rows = list(islice(filled, _HEADER_WITHIN_ROWS))
-                for (number, cells), (_, below) in pairwise([*rows, (0, [])]):
-                    if needed == {"game"} and cells[:1] == [""] and _has_bare_index(cells, below):
-                        cells = ["game", *cells[1:]]
-                    if sum(map(bool, cells)) > 1 and needed <= set(_meanings(_names(cells), score).values()):
-                        return delimiter, number, cells
+def _find_table(path: Path, text: str, score: str | None) -> tuple[list[Line], bool]:
+    """The lines from the header on, and whether a point marks decimals unless the numbers say otherwise."""
+    tables = [table for lines in _markdown_tables(text) if (table := _from_header(lines, score, {"game"}, 1))]
+    if len(tables) > 1:
+        raise InputError(f"{path} has several tables of scores, at rows {[each[0][0] for each in tables]}")
+    if tables:
+        return tables[0], True
+    for needed, delimiter in product(({"game", "score"}, {"game"}), _DELIMITERS):
+        rows = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
+        if table := _from_header(enumerate(rows, 1), score, needed, _HEADER_WITHIN_ROWS):
+            return table, delimiter == ","
     first_line = text.lstrip().partition("\n")[0]
     raise InputError(
         f"{path} has no header with a column game, and a column score or one for each agent. "
@@ -126,10 +106,33 @@ def _header(path: Path, text: str, score: str | None) -> tuple[str, int, list[st
     )
 
 
-def _has_bare_index(header: list[str], below: list[str]) -> bool:
-    """Whether the games stand in a first column without a name, as pandas writes a table."""
-    named = "game" in _meanings(_names(header), None).values()
-    return not named and any(map(_is_number, below[1:])) and bool(below[0]) and not _is_number(below[0])
+def _markdown_tables(text: str) -> Iterator[list[Line]]:
+    """The tables of a Markdown page, without their markup."""
+    tokens = MarkdownIt().enable("table").parse(text) if _MARKDOWN_RULE.search(text) else []
+    for table in SyntaxTreeNode(tokens).walk():
+        if table.type == "table":
+            rows = (row for row in table.walk() if row.type == "tr")
+            yield [(row.map[0] + 1, list(map(_plain, row.children))) for row in rows if row.map]
+
+
+def _plain(cell: SyntaxTreeNode) -> str:
+    return "".join(node.content for node in cell.walk() if node.type in ("text", "code_inline"))
+
+
+def _from_header(lines: Iterable[Line], score: str | None, needed: set[str], within: int) -> list[Line]:
+    """The lines from a header with the `needed` columns on, if one of the first lines is that."""
+    trimmed = ((number, [" ".join(cell.split()) for cell in cells]) for number, cells in lines)
+    filled = (line for line in trimmed if any(line[1]))
+    first = list(islice(filled, within + 1))
+    for index, ((number, cells), (_, below)) in enumerate(islice(pairwise([*first, (0, [])]), within)):
+        named = set(_meanings(_names(cells), score).values())
+        # pandas writes the games in a first column without a name.
+        is_index = not cells[0] and any(map(_is_number, below[1:])) and below[0] and not _is_number(below[0])
+        if is_index and needed == {"game"} and "game" not in named:
+            cells, named = ["game", *cells[1:]], {"game"}
+        if sum(map(bool, cells)) > 1 and needed <= named:
+            return [(number, cells), *first[index + 1 :], *filled]
+    return []
 
 
 def _meanings(names: list[str], score: str | None) -> dict[str, str]:
@@ -149,43 +152,24 @@ def _columns(where: str, names: list[str], meanings: dict[str, str]) -> dict[str
     columns = {meanings[name]: index for index, name in enumerate(names) if name in meanings}
     for index, name in enumerate(names):
         if name in meanings and columns[meanings[name]] != index:
-            advice = "Name one with --score" if meanings[name] == "score" else "Keep one"
-            raise InputError(
-                f"{where}: {name!r} and {names[columns[meanings[name]]]!r} mean the same. {advice}"
-            )
+            twin = names[columns[meanings[name]]]
+            raise InputError(f"{where}: {name!r} and {twin!r} mean the same. Keep one, or use --score")
         if name in _STEPS and "frames" not in columns:
-            raise InputError(
-                f"{where}: {name!r} is ambiguous, since an Atari step is 4 frames. "
-                "Give a column frames, or remove this one"
-            )
+            raise InputError(f"{where}: {name!r} is ambiguous, since an Atari step is 4 frames. Give frames")
     return columns
 
 
-def _lines(
-    path: Path, text: str, delimiter: str, header_row: int, names: list[str], game: int, notes: list[str]
-) -> Iterator[tuple[int, list[str]]]:
-    """The rows of data, each as wide as the header."""
-    width, number = max(index for index, name in enumerate(names, 1) if name), 0
-    try:
-        for number, cells in enumerate(_reader(text, delimiter), 1):
-            if number <= header_row or not any(cells) or _names(cells)[:width] == names[:width]:
-                continue
-            if any(cells[width:]):
-                raise InputError(
-                    f"{path}, row {number}: more cells than columns. Is there a {delimiter!r} in a number?"
-                )
-            cells += [""] * (width - len(cells))
-            if (heading := cells[game] or cells[0]).lower() in _SUMMARY_ROWS:
-                notes.append(f"Row {number} of {path.name}, {heading!r}, is no game and was left out.")
-            else:
-                yield number, cells
-    except csv.Error as error:
-        raise InputError(f"{path}, row {number + 1}: {error}") from error
-
-
-def _reader(text: str, delimiter: str) -> Iterator[list[str]]:
-    rows = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
-    return ([" ".join(cell.split()) for cell in row] for row in rows)
+def _data(path: Path, lines: list[Line], names: list[str], game: int, notes: list[str]) -> Iterator[Line]:
+    """The lines that hold data, each as wide as the header."""
+    width = max(index for index, name in enumerate(names, 1) if name)
+    for number, cells in lines:
+        if any(cells[width:]):
+            raise InputError(f"{path}, row {number}: more cells than columns. Is there a comma in a number?")
+        cells += [""] * (width - len(cells))
+        if (heading := cells[game] or cells[0]).lower() in _SUMMARY_ROWS:
+            notes.append(f"Row {number} of {path.name}, {heading!r}, is no game and was left out.")
+        elif _names(cells)[:width] != names[:width]:  # joined files repeat the header
+            yield number, cells
 
 
 def _names(cells: list[str]) -> list[str]:

@@ -7,13 +7,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from bayes_ucbdqn.common.env_spec import EnvSpec
-from bayes_ucbdqn.common.errors import InputError, unknown_name
+from bayes_ucbdqn.common.errors import InputError
 from bayes_ucbdqn.envs.settings import EnvSettings
 from bayes_ucbdqn.runs.config.plan import Plan
+from bayes_ucbdqn.runs.config.presets import note_on_length
 from bayes_ucbdqn.runs.config.schema import Config
 from bayes_ucbdqn.runs.launch import find_manifest, plan_for
+from bayes_ucbdqn.runs.progress import warn
 from bayes_ucbdqn.runs.resources import Needs
-from bayes_ucbdqn.runs.store.folder import Manifest, RunFolder
+from bayes_ucbdqn.runs.store.folder import RunFolder
 from bayes_ucbdqn.runs.task import Task
 from bayes_ucbdqn.studies.manifest import Member, read_study_manifest
 from bayes_ucbdqn.studies.sweeps.job import Job, make_task
@@ -33,19 +35,19 @@ class _Planned(NamedTuple):
 
 
 def make_jobs(study: Study, out: Path, check_stop: Callable[[], None]) -> list[Job]:
-    if out.exists() and not out.is_dir():
-        raise InputError(f"{out} is not a folder")
-    if RunFolder(out).manifest.exists():
-        raise InputError(f"{out} is the folder of one run. Choose another for the study")
+    if out.is_file() or RunFolder(out).manifest.exists():
+        raise InputError(f"{out} is a file, or the folder of one run. Choose another for the study")
     # Settings first: a mistake in them is found at once, while loading 57 games takes seconds.
     earlier = {member.folder: member.chosen for member in read_study_manifest(out)}
     task_of = lru_cache(maxsize=1)(make_task)  # a task may hold a whole dataset, so one at a time
     by_task = sorted(study.runs, key=lambda run: (run[0].data, run[0].env))
-    planned = [
-        _plan(task_of, member, given, out, earlier.get(member.folder, ())) for member, given in by_task
-    ]
+    planned = []
+    for member, given in by_task:
+        with _naming(member):
+            task, folder = task_of(member.env, member.data), RunFolder(out / member.folder)
+            planned.append(_plan(task, member, given, folder, earlier.get(member.folder, ())))
     started = [each for each in planned if each.stored]
-    sizer, jobs = _Sizer(), {}
+    sizer, jobs, note = _Sizer(), {}, None
     for member, given, today, plan, stored in planned:
         check_stop()
         with _naming(member):
@@ -54,6 +56,8 @@ def make_jobs(study: Study, out: Path, check_stop: Callable[[], None]) -> list[J
                 plan = task.plan(given | kept, None)
             needs, spec = sizer.measure(task, given, plan, stored)
         config = plan.config
+        if not (note or stored) and (note := note_on_length(config, None)):
+            warn(f"{member}, and any like it: {note}")
         settings = config.to_dict()
         settings["threads"] = config.threads or 1  # they change rounding, so the machine never decides
         settings["stop_when_solved"] &= bool(task.stop_rule(plan))  # a preset may set it for any env
@@ -79,41 +83,27 @@ def _naming(member: Member) -> Iterator[None]:
 
 
 def _plan(
-    task_of: Callable[[str, str], Task],
-    member: Member,
-    given: dict[str, Any],
-    out: Path,
-    chosen_before: tuple[str, ...],
+    task: Task, member: Member, given: dict[str, Any], folder: RunFolder, chosen_before: tuple[str, ...]
 ) -> _Planned:
-    with _naming(member):
-        task = task_of(member.env, member.data)
-        plan = task.plan(given, None)
-        if plan.config.device.startswith("cuda:"):
-            raise InputError("the engine chooses each run's GPU. To limit it, set CUDA_VISIBLE_DEVICES")
-        if plan.config.device not in _DEVICES:
-            raise unknown_name("device", plan.config.device, _DEVICES)
-        manifest = find_manifest(RunFolder(out / member.folder), tell=False)
-    resolved = plan.config.to_dict()
-    if not manifest or RunFolder(out / member.folder).failed_without_results(manifest):
-        return _Planned(member, given, resolved, plan, None)
+    plan = task.plan(given, None)
+    if plan.config.device not in _DEVICES:
+        raise InputError(f"device must be one of {', '.join(_DEVICES)}. CUDA_VISIBLE_DEVICES chooses GPUs")
+    manifest, today = find_manifest(folder, tell=False), plan.config.to_dict()
+    if not manifest or folder.failed_without_results(manifest):
+        return _Planned(member, given, today, plan, None)
     # The stored settings are the base, so that a changed preset strands no run. What the file
     # chooses, or once chose, is compared, so that a deleted setting is noticed too.
     compared = {*given, *chosen_before, "device", "replay_device"}  # an engine may have set the last two
-    asked = {key: resolved[key] for key in compared}
+    asked = {key: today[key] for key in compared}
     try:
-        _require_same_evaluation(manifest, asked)
+        for key in ("eval_epsilon", "eval_policy"):  # `train` may change them, but the old scores would stay
+            if asked.get(key, used := manifest.config[key]) != used:
+                raise InputError(f"the run was evaluated with {key} = {used!r}, not {asked[key]!r}")
         plan = plan_for(task, asked, manifest)
     except InputError as error:
-        advice = "The study file no longer fits this run. Undo the edit, or give the agent a new label"
-        raise InputError(f"{out / member.folder}: {error}\n{advice}") from error
-    return _Planned(member, given, resolved, plan, EnvSpec(**manifest.interface))
-
-
-def _require_same_evaluation(manifest: Manifest, asked: dict[str, Any]) -> None:
-    """Refuses another evaluation policy for a run that has started, since its earlier scores would stay."""
-    for key in ("eval_epsilon", "eval_policy"):
-        if asked.get(key, used := manifest.config[key]) != used:
-            raise InputError(f"the run was evaluated with {key} = {used!r}, not {asked[key]!r}")
+        advice = f"The study file no longer fits {folder.path}. Undo the edit, or give the agent a new label"
+        raise InputError(f"{error}\n{advice}") from error
+    return _Planned(member, given, today, plan, EnvSpec(**manifest.interface))
 
 
 def _as_the_study_began(

@@ -1,12 +1,12 @@
 """Takes a study's runs to their end: skips what is finished, and gives the rest to an engine."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
-from pathlib import Path
+from collections.abc import Callable, Sequence
+from contextlib import closing
 from shutil import disk_usage
 
 from bayes_ucbdqn.common.errors import InputError, RunError
+from bayes_ucbdqn.common.machine import format_bytes
 from bayes_ucbdqn.runs.progress import tell
 from bayes_ucbdqn.runs.signals import Stopped, StopSignals
 from bayes_ucbdqn.runs.store.folder import RunFolder
@@ -19,6 +19,7 @@ from bayes_ucbdqn.studies.sweeps.engines import Engine
 from bayes_ucbdqn.studies.sweeps.job import Job
 from bayes_ucbdqn.studies.sweeps.score_file import ScoreFile
 from bayes_ucbdqn.studies.sweeps.study import EngineSettings
+from bayes_ucbdqn.studies.tables import Cell, Table, as_text
 
 _SECONDS_BETWEEN_SUMMARIES = 60
 _LITTLE_BYTES = 2**20
@@ -44,7 +45,7 @@ def sweep(
         if score_file and not score_file.has(job):
             score_file.add(job)
 
-    with holding(out / SWEEP_LOCK, "another sweep is running in it"), _naming_write_errors(out):
+    with holding(out / SWEEP_LOCK, "another sweep is running in it"):
         write_study_manifest(out, [job.member for job in jobs])
         tell(f"{counted(total, 'run')} in {out}: {total - len(pending):,} already done")
         for job in jobs:
@@ -59,14 +60,20 @@ def sweep(
         raise RunError(f"{describe_states(statuses)}. The same command tries the unfinished runs again")
 
 
-@contextmanager
-def _naming_write_errors(out: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise RunError(
-            f"cannot write to {error.filename or out}: {error.strerror}. The same command goes on from here"
-        ) from error
+def overview(jobs: Sequence[Job], score_file: ScoreFile | None) -> str:
+    """The runs with their states, and the memory and disk that they need."""
+    rows: list[list[Cell]] = []
+    for job in jobs:
+        run, sizes = job.member, map(format_bytes, (job.memory_bytes, job.disk_bytes))
+        state = "done" if score_file and score_file.has(job) else status_of(job.run).state
+        rows.append([run.data or run.env, run.label, str(run.seed), run.frames, *sizes, state])
+    return (
+        f"{as_text(Table(['env', 'agent', 'seed', 'frames', 'memory', 'disk', 'state'], rows))}\n\n"
+        f"{counted(len(jobs), 'run')}, {sum(job.member.frames for job in jobs):,} frames in all\n"
+        f"Memory: up to {format_bytes(max(job.memory_bytes for job in jobs))} for each run at a time\n"
+        f"Disk: up to {format_bytes(sum(job.lasting_disk_bytes for job in jobs))} when all are done, "
+        "counting replays as if they were not compressed and leaving out logs"
+    )
 
 
 def _drive(

@@ -34,14 +34,12 @@ class Worker:
     def __init__(self, job: Job, environment: Mapping[str, str] | None = None) -> None:
         self.job = job
         if not (job.study_folder / MANIFEST).exists():
-            raise RunError(
-                f"{os.uname().nodename} does not see {job.study_folder}: it must be a shared folder"
-            )
+            raise RunError(f"this node does not see {job.study_folder}: it must be a shared folder")
         job.path.parent.mkdir(parents=True, exist_ok=True)
         error_file(job.path).unlink(missing_ok=True)
         threads = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(job.threads))
         with log_file(job.path).open("ab") as log:
-            self._process = subprocess.Popen(
+            self.process = subprocess.Popen(
                 [sys.executable, "-u", "-P", "-m", __name__, str(job.path)],  # the path is there for `ps`
                 stdin=subprocess.PIPE,
                 stdout=log,
@@ -50,14 +48,14 @@ class Worker:
                 env={**os.environ, **threads, **(environment or {})},
                 start_new_session=True,  # Ctrl-C reaches the supervisor alone
             )
-        assert self._process.stdin
-        self._lifeline = self._process.stdin
+        assert self.process.stdin
+        self._lifeline = self.process.stdin
         with suppress(BrokenPipeError):  # it has died already, as `has_ended` will tell
             self._lifeline.write(job.model_dump_json().encode() + b"\n")
             self._lifeline.flush()
 
     def has_ended(self) -> bool:
-        code = self._process.poll()
+        code = self.process.poll()
         if code is None:
             return False
         self.kill()  # whatever the env started
@@ -69,14 +67,11 @@ class Worker:
         with suppress(BrokenPipeError):
             self._lifeline.close()
 
-    def wait(self) -> None:
-        self._process.wait()
-
     def kill(self) -> None:
         self.ask_to_stop()
         with suppress(ProcessLookupError, PermissionError):  # macOS answers the second for a dead group
-            os.killpg(self._process.pid, signal.SIGKILL)
-        self.wait()
+            os.killpg(self.process.pid, signal.SIGKILL)
+        self.process.wait()
 
 
 def stop_all(workers: Collection[Worker]) -> None:
@@ -85,7 +80,7 @@ def stop_all(workers: Collection[Worker]) -> None:
         for worker in workers:
             worker.ask_to_stop()
         for worker in workers:
-            worker.wait()
+            worker.process.wait()
     finally:
         for worker in workers:
             worker.kill()

@@ -15,7 +15,7 @@ from bayes_ucbdqn.tabular.agents.base import Agent
 from bayes_ucbdqn.tabular.experiments.regret import Job
 
 _PACKAGE = Path(__file__).parents[2]
-_LIBRARIES = [_PACKAGE, *map(sysconfig.get_path, ("stdlib", "purelib", "platlib"))]
+_LIBRARIES = [_PACKAGE, *(Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib"))]
 
 
 class FinishedSeeds:

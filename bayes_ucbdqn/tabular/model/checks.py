@@ -27,7 +27,7 @@ def as_count(value: Any, name: str) -> int:
     return int(number.item())
 
 
-def require_all(valid: np.ndarray, values: np.ndarray, message: str) -> None:
+def require_all(valid: np.ndarray | np.bool_, values: np.ndarray, message: str) -> None:
     """Raises `message` for the first place that is not valid, filling in its `index` and its `value`."""
     if not valid.all():
         index = tuple(map(int, np.unravel_index(valid.argmin(), valid.shape)))
@@ -49,6 +49,4 @@ def is_index(values: np.ndarray, size: int) -> np.ndarray:
 def require_room(*shape: int) -> None:
     """Refuses a problem whose arrays of this shape would not fit in memory."""
     if _BYTES_PER_ENTRY * math.prod(shape) > (free := available_memory()):
-        raise InputError(
-            f"arrays of shape {shape} need more than the {format_bytes(free)} of free memory"
-        )
+        raise InputError(f"arrays of shape {shape} need more than the {format_bytes(free)} of free memory")

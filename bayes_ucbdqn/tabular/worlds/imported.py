@@ -3,6 +3,7 @@
 import warnings
 import zipfile
 import zlib
+from pathlib import Path
 from typing import Any
 
 import gymnasium
@@ -71,7 +72,7 @@ class NpzFile(World):
 
 def _read(path: str) -> dict[str, Any]:
     try:
-        with np.lib.npyio.NpzFile(path, allow_pickle=False) as archive:
+        with Path(path).open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
             arrays = dict(archive)
     except (OSError, zipfile.BadZipFile, zlib.error, ValueError, EOFError, MemoryError) as error:
         raise InputError(f"not a valid .npz file of numbers: {error}") from error

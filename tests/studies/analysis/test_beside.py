@@ -78,7 +78,7 @@ def test_one_seed_a_game_gives_intervals_over_games():
     median = result["agents"]["scores"]["median"]
     low, high = median["over_games"].values()
     assert low < median["value"] < high and median["low"] is median["high"] is None
-    assert "They do not show how far it would move on the same games with another seed" in notes(result)
+    assert "do not show how far a result would move on the same games with another seed" in notes(result)
     [entry] = make_report([Path("scores.csv")]).comparisons[0].entries
     _, curve, band = entry.median_curve(entry.games)
     assert [curve[-1], band[0][-1], band[1][-1]] == pytest.approx([median["value"], low, high], rel=0.1)

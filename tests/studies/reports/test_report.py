@@ -189,8 +189,9 @@ def test_it_says_why_agents_are_not_compared():
         "far,Maze2,4,,",
     ]
     vague, far = report_on("\n".join(["agent,game,score,protocol,kind", *rows]))["notes"]
-    assert "vague is not compared with ours" in vague and "against 'default' and 'evaluation'" in vague
-    assert far == "far is not compared with ours: it played Maze2, and not maze."
+    ours = "not maze (protocol default, kind evaluation)."
+    assert vague == f"vague is not compared with ours: it has maze (protocol unknown, kind unknown), {ours}"
+    assert far == f"far is not compared with ours: it has Maze2 (protocol unknown, kind unknown), {ours}"
 
 
 def test_python_gets_what_json_prints(cli):

@@ -82,19 +82,20 @@ def test_a_study_goes_game_by_game():
     ("changes", "message"),
     [
         ({"agents": {"dqn": {}, "DQN": {"agent": "dqn"}}}, "would share a folder"),
-        ({"agents": ["dqn", "dqn"]}, "comes twice"),
+        ({"grid": {"kappa": [0.5, 0.5]}}, "comes twice"),
         ({"agents": ["dqn", "dobule-dqn"]}, "Did you mean 'double-dqn'"),
-        ({"agents": None}, "agents must be"),
+        ({"agents": None}, "agents is missing"),
         ({"agents": {"two\nlines": {}}}, "a label is one line"),
         ({"agents": {"dqn": {"seeds": 3}}}, "belongs at the top"),
         ({"envs": ["CartPole-v1", "pnog"]}, "Did you mean 'pong'"),
-        ({"envs": []}, "envs must name"),
-        ({"data": 3}, "data must name datasets"),
+        ({"envs": []}, "at least 1 item"),
+        ({"envs": None}, "envs must name"),
+        ({"data": 3}, "data = 3: should be a valid list"),
         ({"data": "absent.npz"}, "absent.npz"),
         ({"data": "a.npz", "envs": "atari5"}, "the one env"),
         ({"seed": 3}, "Did you mean 'seeds'"),
         ({"seeds": [1, 1]}, "comes twice"),
-        ({"seeds": True}, "seeds must be"),
+        ({"seeds": True}, "seeds = True"),
         ({"seeds": 10**9}, "at most 10,000"),
         ({"grid": {"kappa": [0.5, 1.5]}}, "kappa = 1.5"),
         ({"grid": {"kappa": 0.5}}, "must be a list"),
@@ -116,9 +117,10 @@ def test_a_bad_study_starts_nothing(cli, changes, message):
     ("slurm", "message"),
     [
         ({"time": "4:00:00"}, "whole number of minutes"),
+        ({"setup": "module load cuda"}, "should be a valid list"),
         ({"time": 2}, "must exceed"),
         ({"partiton": "a"}, "partition"),
-        ({"additional_parameters": {"a\ntouch x": 1}}, "not the name of an sbatch option"),
+        ({"additional_parameters": {"a\ntouch x": 1}}, "should match pattern"),
     ],
 )
 def test_bad_slurm_settings(cli, slurm, message):
@@ -148,6 +150,11 @@ def test_a_dry_run_lists_memory_and_disk_and_writes_nothing(cli):
     assert 7.056 < disk < memory < 8  # a million frames of 84 × 84 bytes, and a little more
     assert "2 runs, 400,000,000 frames" in result.out
     assert [path.name for path in Path().iterdir()] == ["study.toml"]
+
+
+def test_runs_that_are_too_short_for_their_preset_are_pointed_out_once(cli):
+    write_study(seeds=2, frames=20)
+    assert cli("sweep", "study.toml", "--dry-run").err.count("ends before its warm-up") == 1
 
 
 def test_figure_2_has_513_runs():

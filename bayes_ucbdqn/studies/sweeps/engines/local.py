@@ -67,21 +67,16 @@ def share_out(
     runs_per_gpu: int,
 ) -> list[str | None]:
     """One slot for each run at a time, holding its GPU. Any of the jobs fit in the slots together."""
-    largest_first = sorted(jobs, key=lambda job: -job.memory_bytes)
-    totals = list(accumulate(job.memory_bytes for job in largest_first))
+    totals = list(accumulate(sorted((job.memory_bytes for job in jobs), reverse=True)))
     fitting = sum(total <= memory_bytes for total in totals)
-    free = f"but {format_bytes(memory_bytes)} of memory is free"
-    if not fitting:
-        largest = largest_first[0].member
-        raise InputError(f"{largest} needs {format_bytes(totals[0])}, {free}. Lower replay_steps")
     if workers is None:
-        workers = min(fitting, max(1, cores // max(job.threads for job in jobs)))
-        if gpus:
-            workers = min(workers, len(gpus) * runs_per_gpu)
+        by_gpus = len(gpus) * runs_per_gpu or cores
+        workers = max(1, min(fitting, cores // max(job.threads for job in jobs), by_gpus))
     workers = min(workers, len(jobs))
     if workers > fitting:
-        needed = format_bytes(totals[workers - 1])
-        raise InputError(f"{workers} runs at once need {needed}, {free}. Use --workers {fitting}")
+        needed, free = format_bytes(totals[workers - 1]), format_bytes(memory_bytes)
+        advice = f"Use --workers {fitting}" if fitting else "Lower replay_steps"
+        raise InputError(f"{workers} run(s) at once need {needed}, but {free} of memory is free. {advice}")
     return [gpus[slot % len(gpus)] if gpus else None for slot in range(workers)]
 
 

@@ -12,8 +12,7 @@ from typing import Any
 import ray
 
 from bayes_ucbdqn.common.errors import InputError
-from bayes_ucbdqn.common.machine import format_bytes
-from bayes_ucbdqn.runs.progress import tell, warn
+from bayes_ucbdqn.runs.progress import tell
 from bayes_ucbdqn.studies.status import status_of
 from bayes_ucbdqn.studies.sweeps.job import Job
 from bayes_ucbdqn.studies.sweeps.study import EngineSettings
@@ -37,7 +36,6 @@ class RayEngine:
         tasks: dict[Any, Job] = {}
         try:
             has_gpus = "GPU" in ray.cluster_resources()
-            _warn_if_no_node_fits(self._jobs, has_gpus)
             remote = ray.remote(max_retries=_RETRIES)(_task)
             while waiting or tasks:
                 attend()
@@ -89,17 +87,4 @@ def _connect() -> None:
         raise InputError(f"cannot reach Ray: {str(error).splitlines()[0]}") from error
     finally:
         signal.signal(signal.SIGTERM, ours)  # Ray's own handler exits at once
-    tell(f"Running on Ray, with {sum(node['Alive'] for node in ray.nodes())} node(s)")
-
-
-def _warn_if_no_node_fits(jobs: Sequence[Job], has_gpus: bool) -> None:
-    """Warns of a job that no node can take. It is not an error, because an autoscaler may yet add one."""
-    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-    for job in jobs:
-        lacks_gpu = job.settings["device"] == "cuda" and not has_gpus
-        if lacks_gpu or not any(
-            node.get("CPU", 0) >= job.threads and node.get("memory", 0) >= job.memory_bytes for node in nodes
-        ):
-            needs = f"{job.threads} core(s), {format_bytes(job.memory_bytes)}{' and a GPU' * lacks_gpu}"
-            warn(f"{job.member} waits until the cluster has a node with {needs}")
-            return
+    tell("Running on Ray. Each run waits for a node with the cores, memory and GPU that it needs")

@@ -11,16 +11,16 @@ import shutil
 import signal
 import subprocess
 import time
-from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from typing import Any
+from collections.abc import Callable, Generator, Sequence
+from typing import Annotated, Any
 
 import submitit
-from pydantic import TypeAdapter
+from pydantic import Field, TypeAdapter, create_model
 from submitit.core.utils import FailedJobError
 
-from bayes_ucbdqn.common.errors import InputError, RunError, unknown_name
+from bayes_ucbdqn.common.errors import InputError, RunError
 from bayes_ucbdqn.common.files import digest, write_atomically
+from bayes_ucbdqn.common.settings import validate
 from bayes_ucbdqn.runs.progress import tell
 from bayes_ucbdqn.runs.signals import Stopped, StopSignals
 from bayes_ucbdqn.studies.status import status_of
@@ -32,19 +32,16 @@ _LARGEST_ARRAY = 1000  # Slurm's default limit
 _MOST_TIMEOUTS = 1000
 _MEMORY_MARGIN = 1.25
 _LONGEST_PAUSE_SECONDS = 30
-_DEFAULTS = {"time": 240, "signal_delay_s": SAVE_SECONDS}
-_MEMORY = ("mem", "mem_per_cpu", "mem_per_gpu")  # sbatch takes only one of them
-_TEXT = ("account", "comment", "constraint", "exclude", "gres", "nodelist", "partition", "qos")
-_KEYS: dict[str, type] = {
-    **dict.fromkeys(_TEXT + _MEMORY, str),
-    **dict.fromkeys(("cpus_per_task", "gpus_per_node", "signal_delay_s", "time"), int),
-    "setup": list,
-    "additional_parameters": dict,
+# The variables of an allocation, but not those that lead to Slurm.
+_OF_AN_ALLOCATION = re.compile(r"SLURM_(?!CONF|JWT$|CLUSTERS$)|SLURMD_|SRUN_|SUBMITIT_")
+_TEXT_KEYS = "account comment constraint exclude gres mem mem_per_cpu mem_per_gpu nodelist partition qos"
+_KEYS: dict[str, Any] = {
+    **dict.fromkeys(_TEXT_KEYS.split(), (str, "")),
+    **dict.fromkeys(("cpus_per_task", "gpus_per_node", "signal_delay_s", "time"), (int, 0)),
+    "setup": (list[str], []),
+    "additional_parameters": (dict[Annotated[str, Field(pattern=r"^\w[\w-]*$")], Any], {}),
 }
-_TYPE_NAMES = {str: "text", int: "a whole number", list: "a list of commands", dict: "a table"}
-_OF_AN_ALLOCATION = re.compile(
-    r"SLURM_(?!CONF|JWT$|CLUSTERS$)|SLURMD_|SRUN_|SUBMITIT_"
-)  # but not the way to Slurm
+_SlurmTable = create_model("slurm", __config__={"strict": True}, **_KEYS)
 
 
 class _Task(submitit.helpers.Checkpointable):
@@ -74,19 +71,11 @@ def _is_still_running() -> bool:
     return answer.stdout.strip() == "RUNNING"
 
 
-@contextmanager
-def _outside_any_allocation() -> Iterator[None]:
-    """Hides the variables of an allocation in which the sweep runs, so that its jobs do not inherit them."""
-    names = filter(_OF_AN_ALLOCATION.match, list(os.environ)) if "SLURM_JOB_ID" in os.environ else ()
-    hidden = {name: os.environ.pop(name) for name in names}
-    try:
-        yield
-    finally:
-        os.environ.update(hidden)
-
-
 class SlurmEngine:
     def __init__(self, jobs: Sequence[Job], workers: int | None, settings: EngineSettings) -> None:
+        if isinstance(settings.slurm.get("time"), str):  # as sbatch takes it
+            raise InputError("slurm.time must be a whole number of minutes")
+        validate(_SlurmTable, settings.slurm)
         has_gpus = _asks_for_gpus(settings.slurm)
         self._jobs = jobs = [job.on_gpu() for job in jobs] if has_gpus or settings.asks_for_gpus else jobs
         self._folder = jobs[0].study_folder / "slurm"
@@ -127,13 +116,15 @@ class SlurmEngine:
             ) from None
 
     def _submit(self, jobs: Sequence[Job], ids: dict[str, str]) -> None:
+        if "SLURM_JOB_ID" in os.environ:  # the jobs would inherit the allocation in which the sweep runs
+            for name in filter(_OF_AN_ALLOCATION.match, list(os.environ)):
+                del os.environ[name]
         executor = submitit.SlurmExecutor(self._folder, max_num_timeout=_MOST_TIMEOUTS)
         executor.update_parameters(**self._parameters)
         for first in range(0, len(jobs), _LARGEST_ARRAY):
             array = jobs[first : first + _LARGEST_ARRAY]
             try:
-                with _outside_any_allocation():
-                    tasks = executor.map_array(_Task(), array)
+                tasks = executor.map_array(_Task(), array)
             except FailedJobError as error:
                 raise InputError(f"Slurm refused the jobs: {' '.join(str(error).split())}") from error
             ids |= {job.member.folder: task.job_id for job, task in zip(array, tasks, strict=True)}
@@ -158,35 +149,26 @@ class SlurmEngine:
     def _queued(self) -> set[str] | None:
         """The ids of this study's jobs that wait or run; None while the controller is away."""
         command = ["squeue", "--noheader", "--all", "--array", "--format=%i", "--name", self._name]
-        with suppress(subprocess.CalledProcessError):
-            return set(subprocess.run(command, capture_output=True, text=True, check=True).stdout.split())
-        return None
+        answer = subprocess.run(command, capture_output=True, text=True, check=False)
+        return None if answer.returncode else set(answer.stdout.split())
 
 
 def _parameters(jobs: Sequence[Job], workers: int | None, given: dict[str, Any]) -> dict[str, Any]:
     """submitit's parameters. All tasks of an array get the same, so they fit the largest run."""
-    for key, value in given.items():
-        if key not in _KEYS:
-            raise unknown_name("key in [slurm]:", key, _KEYS)
-        items = value if isinstance(value, list) else []
-        if type(value) is not _KEYS[key] or not all(isinstance(item, str) for item in items):
-            hint = " of minutes" * (key == "time")
-            raise InputError(f"slurm.{key} must be {_TYPE_NAMES[_KEYS[key]]}{hint}, not {value!r}")
-    additional = given.get("additional_parameters", {})
-    if bad := [key for key in additional if not re.fullmatch(r"\w[\w-]*", key)]:
-        raise InputError(f"{bad[0]!r} in slurm.additional_parameters is not the name of an sbatch option")
     parameters: dict[str, Any] = {
         "cpus_per_task": max(job.threads for job in jobs),
         "array_parallelism": workers or _LARGEST_ARRAY,
         "stderr_to_stdout": True,
-        **_DEFAULTS,
+        "time": 240,
+        "signal_delay_s": SAVE_SECONDS,
     }
     if not any(re.fullmatch(r"mem(_per_\w+)?", name) for name in _options(given)):
         parameters["mem"] = f"{math.ceil(_MEMORY_MARGIN * max(job.memory_bytes for job in jobs) / 2**20)}M"
     if not _asks_for_gpus(given) and any(job.settings["device"] == "cuda" for job in jobs):
         parameters["gpus_per_node"] = 1
     parameters |= _on_one_line(given)
-    parameters["additional_parameters"] = {"requeue": True} | _on_one_line(additional)
+    additional = _on_one_line(given.get("additional_parameters", {}))
+    parameters["additional_parameters"] = {"requeue": True} | additional
     # Slurm may send its warning up to a minute early.
     if parameters["time"] * 60 <= parameters["signal_delay_s"] + 60:
         raise InputError("slurm.time, in minutes, must exceed slurm.signal_delay_s by more than a minute")
