@@ -1,27 +1,23 @@
-from pathlib import Path
 from statistics import fmean
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Option
 
-from bayes_ucbdqn.cli.options import Assignments, Device
+from bayes_ucbdqn.cli.options import Assignments, Device, OwnAgent, RunsEnv, RunsSeed, StoredRun
 from bayes_ucbdqn.runs.signals import StopSignals
 
 _OUT = "The new dataset's id, like cartpole/expert-v0. It goes where Minari keeps its datasets."
 _EPSILON = "The chance of a random action. Default: the run's eval_epsilon."
-_ENV = "Default: the run's env. Needed if that is your own code."
 
 
 def collect(
-    run: Annotated[Path, Argument(metavar="RUN", help="A run folder, or a model file from one.")],
+    run: StoredRun,
     steps: Annotated[str, Option(metavar="N", help="The dataset's length, like 100k.")],
     out: Annotated[str, Option(metavar="ID", help=_OUT)],
     epsilon: Annotated[float | None, Option(metavar="E", help=_EPSILON)] = None,
-    seed: Annotated[int | None, Option(metavar="N", help="Default: the run's seed.")] = None,
-    env: Annotated[str | None, Option("--env", metavar="ENV", help=_ENV)] = None,
-    agent: Annotated[
-        str | None, Option(metavar="NAME", help="Needed if the run's agent is your own.")
-    ] = None,
+    seed: RunsSeed = None,
+    env: RunsEnv = None,
+    agent: OwnAgent = None,
     device: Device = None,
     assignments: Assignments = None,
 ) -> None:

@@ -6,17 +6,16 @@ from typing import Annotated
 
 from typer import Option
 
-from bayes_ucbdqn.cli.options import AsJson, Assignments, Device, OwnAgent, StoredRun
+from bayes_ucbdqn.cli.options import AsJson, Assignments, Device, OwnAgent, RunsEnv, RunsSeed, StoredRun
 
 _EPISODES = "Default: as many as in the run's final evaluation."
-_ENV = "Default: the run's env. Needed if that is your own code."
 
 
 def evaluate(
     run: StoredRun,
     episodes: Annotated[str | None, Option(metavar="N", help=_EPISODES)] = None,
-    seed: Annotated[int | None, Option(metavar="N", help="Default: the run's seed.")] = None,
-    env: Annotated[str | None, Option("--env", metavar="ENV", help=_ENV)] = None,
+    seed: RunsSeed = None,
+    env: RunsEnv = None,
     agent: OwnAgent = None,
     device: Device = None,
     assignments: Assignments = None,

@@ -3,7 +3,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from bayes_ucbdqn.cli.options import Assignments, Device
+from bayes_ucbdqn.cli.options import Assignments, ConfigFile, Device, InitFrom, Overwrite, Seed
 from bayes_ucbdqn.runs.signals import StopSignals
 
 _DATA = "A Minari dataset's id or folder, or an .npz file."
@@ -11,7 +11,6 @@ _AGENT = "bayes-lcbdqn (default), cql, bc, or any agent that `train` takes."
 _ENV = "Evaluate in this env as the run goes. Without it there are no evaluations."
 _PRESET = "offline (default), or offline-atari (default if ENV is an Atari game)."
 _OUT = "The run folder. Default: runs/DATA/AGENT/seed-N."
-_INIT_FROM = "Start a new run from the weights of this run or model file."
 
 
 def offline(
@@ -20,15 +19,15 @@ def offline(
     updates: Annotated[str | None, Option(metavar="N", help="The run's length, like 20k.")] = None,
     env: Annotated[str | None, Option("--env", metavar="ENV", help=_ENV)] = None,
     preset: Annotated[str | None, Option(metavar="NAME", help=_PRESET)] = None,
-    config: Annotated[Path | None, Option(metavar="FILE", help="Settings in TOML; flags win.")] = None,
-    seed: Annotated[int | None, Option(metavar="N", help="Default: 0.")] = None,
+    config: ConfigFile = None,
+    seed: Seed = None,
     out: Annotated[Path | None, Option(metavar="DIR", help=_OUT)] = None,
-    init_from: Annotated[Path | None, Option(metavar="RUN", help=_INIT_FROM)] = None,
-    overwrite: Annotated[bool, Option("--overwrite", help="Replace the run in the folder.")] = False,
+    init_from: InitFrom = None,
+    overwrite: Overwrite = False,
     device: Device = None,
     assignments: Assignments = None,
 ) -> None:
-    """Train an agent on logged steps. The same command again resumes the run."""
+    """Train an agent on a dataset. The same command again resumes the run."""
     with StopSignals() as signals:  # before the slow imports, so that an early signal ends cleanly too
         from bayes_ucbdqn.common.settings import given_settings, parse_assignments
         from bayes_ucbdqn.offline.task import OfflineTask

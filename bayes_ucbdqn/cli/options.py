@@ -14,6 +14,18 @@ Assignments = Annotated[
 Device = Annotated[str | None, typer.Option(metavar="DEV", help="auto, cpu, cuda, cuda:N or mps.")]
 StoredRun = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder, or a model file from one.")]
 OwnAgent = Annotated[str | None, typer.Option(metavar="NAME", help="Needed if the run's agent is your own.")]
+RunsEnv = Annotated[
+    str | None,
+    typer.Option("--env", metavar="ENV", help="Default: the run's env. Needed if that is your own."),
+]
+RunsSeed = Annotated[int | None, typer.Option(metavar="N", help="Default: the run's seed.")]
+Seed = Annotated[int | None, typer.Option(metavar="N", help="Default: 0.")]
+ConfigFile = Annotated[Path | None, typer.Option(metavar="FILE", help="Settings in TOML; flags win.")]
+InitFrom = Annotated[
+    Path | None,
+    typer.Option(metavar="RUN", help="Start from the weights of this run or model file."),
+]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the run in the folder.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
 

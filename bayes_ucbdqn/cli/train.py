@@ -3,7 +3,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from bayes_ucbdqn.cli.options import Assignments, Device
+from bayes_ucbdqn.cli.options import Assignments, ConfigFile, Device, InitFrom, Overwrite, Seed
 from bayes_ucbdqn.runs.signals import StopSignals
 
 _ENV = "An Atari game (pong), a Gymnasium id (CartPole-v1, module:Id), module:function or deep-sea-N."
@@ -16,19 +16,18 @@ _PRESET = (
     "Otherwise classic, minigrid or deep-sea, by the env."
 )
 _OUT = "The run folder. Default: runs/ENV/AGENT/seed-N."
-_INIT_FROM = "Start a new run from the weights of this run or model file."
 
 
 def train(
     env: Annotated[str, Argument(metavar="ENV", help=_ENV)],
     agent: Annotated[str | None, Option(metavar="NAME", help=_AGENT)] = None,
     preset: Annotated[str | None, Option(metavar="NAME", help=_PRESET)] = None,
-    config: Annotated[Path | None, Option(metavar="FILE", help="Settings in TOML; flags win.")] = None,
+    config: ConfigFile = None,
     frames: Annotated[str | None, Option(metavar="N", help="The run's length, like 200k or 10M.")] = None,
-    seed: Annotated[int | None, Option(metavar="N", help="Default: 0.")] = None,
+    seed: Seed = None,
     out: Annotated[Path | None, Option(metavar="DIR", help=_OUT)] = None,
-    init_from: Annotated[Path | None, Option(metavar="RUN", help=_INIT_FROM)] = None,
-    overwrite: Annotated[bool, Option("--overwrite", help="Replace the run in the folder.")] = False,
+    init_from: InitFrom = None,
+    overwrite: Overwrite = False,
     device: Device = None,
     assignments: Assignments = None,
 ) -> None:

@@ -1,17 +1,17 @@
-"""Any supported observation as one *row* of bytes, and any supported action as an index.
+"""Any supported observation packed as a fixed number of bytes, and any supported action as an index.
 
-Envs pack rows, the replay stores them without knowing what they mean, and networks unpack them.
+Envs pack observations, the replay buffer stores the bytes as they are, and networks unpack them.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
 from itertools import accumulate
 from operator import getitem
 from typing import Any, Literal
 
 import numpy as np
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 
 MASK_KEY = "action_mask"
 _SCREEN_VALUES = 32 * 32
@@ -63,7 +63,7 @@ class Component(BaseModel, frozen=True):
     pooling: int = 1  # grey images are stored as the means of square blocks this wide
     starts: tuple[int, ...] = ()  # discrete: each entry's lowest value
     counts: tuple[int, ...] = ()  # discrete and symbols: each entry's number of values
-    channel_axis: Literal["first", "last"] | None = None  # None, in older runs: the shorter outer axis
+    channel_axis: Literal["first", "last"] | None = None  # for an image or a grid with three axes or more
 
     @property
     def stored_shape(self) -> tuple[int, ...]:
@@ -76,7 +76,7 @@ class Component(BaseModel, frozen=True):
     @property
     def has_channels_first(self) -> bool:
         """For an image with three axes or more: whether the last three are (C, H, W)."""
-        return self.channel_axis == "first" if self.channel_axis else self.shape[-3] < self.shape[-1]
+        return self.channel_axis == "first"
 
     @property
     def label(self) -> str:
@@ -140,8 +140,8 @@ class Component(BaseModel, frozen=True):
 
 def _block_means(images: np.ndarray, side: int) -> np.ndarray:
     wide = np.promote_types(images.dtype, np.uint16)
-    rows = reduce(np.add, (images[..., i::side, :].astype(wide) for i in range(side)))
-    blocks = reduce(np.add, (rows[..., i::side] for i in range(side)))
+    strips = reduce(np.add, (images[..., i::side, :].astype(wide) for i in range(side)))
+    blocks = reduce(np.add, (strips[..., i::side] for i in range(side)))
     return (blocks // side**2).astype(images.dtype)
 
 
@@ -180,15 +180,15 @@ class ActionProduct(BaseModel, frozen=True):
         return _nested(leaves)
 
 
-class EnvSpec(BaseModel, frozen=True, serialize_by_alias=True):
+class EnvSpec(BaseModel, frozen=True):
     """All that an agent needs to know about an env."""
 
-    components: tuple[Component, ...] = Field(alias="parts")  # as run folders name them
+    components: tuple[Component, ...]
     actions: int
     first_action: int = 0
     action_product: ActionProduct | None = None  # for all actions but one Discrete
     frames_per_step: int = 1
-    # If so, a row ends in a byte for each action, 1 where it is forbidden. A blank row forbids nothing.
+    # If so, a packed observation ends in a byte for each action, 1 where it is illegal. Zeros allow all.
     masked: bool = False
     mask_in_observation: bool = False  # under `mask_key`, which is then no component
     mask_key: str = MASK_KEY
@@ -214,6 +214,13 @@ class EnvSpec(BaseModel, frozen=True, serialize_by_alias=True):
         values = sum(self.action_product.counts) if self.action_product else self.actions
         return tuple(dict.fromkeys([values, self.actions]))
 
+    def pooled(self, side: int, which: Callable[[Component], bool] = lambda _: True) -> "EnvSpec":
+        """With those components stored as the means of square blocks this wide."""
+        components = (
+            each.model_copy(update={"pooling": side}) if which(each) else each for each in self.components
+        )
+        return self.model_copy(update={"components": tuple(components)})
+
     def in_words(self) -> str:
         inputs = ", ".join(f"{each.kind} {each.shape or ''}".strip() for each in self.components)
         return f"{inputs}; {self.actions} actions, {'with' if self.masked else 'without'} masks"
@@ -221,7 +228,7 @@ class EnvSpec(BaseModel, frozen=True, serialize_by_alias=True):
     def pack(self, observation: Any, mask: Any = None) -> np.ndarray:
         """A copy of one observation, or of a stack of k, as uint8 (k, observation_bytes).
 
-        `mask` is an env's mask, 1 where an action is legal. It goes into every row, if rows hold masks.
+        `mask` is an env's mask, 1 where an action is legal. A masked spec adds it to each observation.
         """
         columns = [component.pack(observation) for component in self.components]
         if len(columns) == 1 and not self.masked:
@@ -239,25 +246,25 @@ class EnvSpec(BaseModel, frozen=True, serialize_by_alias=True):
             columns.append(illegal)
         return np.concatenate(columns, axis=1)
 
-    def arrays(self, rows: np.ndarray) -> list[np.ndarray]:
+    def arrays(self, packed: np.ndarray) -> list[np.ndarray]:
         """Each component's values in uint8 (..., observation_bytes), as (..., *shape)."""
         ends = accumulate(component.nbytes for component in self.components)
         return [
-            component.unpack(rows[..., end - component.nbytes : end])
+            component.unpack(packed[..., end - component.nbytes : end])
             for component, end in zip(self.components, ends, strict=True)
         ]
 
-    def observation(self, row: np.ndarray) -> Any:
-        """The observation that a row holds, or for several rows their stack. One Discrete is an int.
+    def observation(self, packed: np.ndarray) -> Any:
+        """The inverse of `pack`, for one observation or a stack. One Discrete is an int.
 
         It has the stored dtypes, and lacks what was never stored: entries left out, and detail pooled away.
         """
         leaves: dict[Keys, Any] = {
             component.path: values.item() if component.kind == "discrete" and not values.ndim else values
-            for component, values in zip(self.components, self.arrays(row), strict=True)
+            for component, values in zip(self.components, self.arrays(packed), strict=True)
         }
         if self.mask_in_observation:
-            leaves[self.mask_key,] = self.mask_in(row)
+            leaves[self.mask_key,] = self.mask_in(packed)
         return _nested(leaves)
 
     def illegal(self, mask: Any) -> np.ndarray:
@@ -279,18 +286,18 @@ class EnvSpec(BaseModel, frozen=True, serialize_by_alias=True):
             legal = reduce(np.logical_and.outer, np.split(legal, np.cumsum(counts[:-1]))).ravel()
         return ~legal
 
-    def mask_in(self, rows: np.ndarray) -> np.ndarray:
-        """The masks that `illegal` would read back as those in the rows (..., observation_bytes)."""
-        legal = rows[..., -self.actions :] == 0
+    def mask_in(self, packed: np.ndarray) -> np.ndarray:
+        """The masks that `illegal` would read back as those in `packed` (..., observation_bytes)."""
+        legal = packed[..., -self.actions :] == 0
         counts = self.action_product.counts if self.action_product else ()
         if len(counts) > 1 and sum(counts) == self.actions:  # it would be taken for a mask of each entry
             grid, axes = legal.reshape(*legal.shape[:-1], *counts), set(range(-len(counts), 0))
             legal = np.concatenate([grid.any(axis=tuple(axes - {axis})) for axis in sorted(axes)], axis=-1)
         return legal.astype(np.int8)
 
-    def illegal_in(self, rows: np.ndarray) -> np.ndarray:
-        """The actions that each of the rows (E, observation_bytes) forbids, as bool (E, actions)."""
-        return rows[:, -self.actions :] != 0 if self.masked else np.zeros((len(rows), self.actions), bool)
+    def illegal_in(self, packed: np.ndarray) -> np.ndarray:
+        """The illegal actions in each of (E, observation_bytes), as bool (E, actions)."""
+        return packed[:, -self.actions :] != 0 if self.masked else np.zeros((len(packed), self.actions), bool)
 
     def action_entries(self, index: Any) -> Any:
         """The numbers of the action with this index. For an array of indices, an array of those."""

@@ -18,7 +18,6 @@ import numpy as np
 # Bytecode differs between versions of Python, and so do the fingerprints.
 _PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 _OPAQUE = "?"  # some object could not be read
-_EMPTY = "+"  # a captured list or dict was empty, so the code may be filling it
 
 
 def has_a_name(code: Any) -> bool:
@@ -28,32 +27,27 @@ def has_a_name(code: Any) -> bool:
 
 
 def fingerprint(code: Any) -> str:
-    """Python's version, a hash of the code with all that it has captured, the same hash without the content
-    of captured lists and dicts, and the reasons for doubt.
-    """
+    """Python's version, a hash of the code with all that it has captured, and a mark if some is opaque."""
     doubts: set[str] = set()
-    descriptions = _describe(code, doubts, with_content=True), _describe(code, set(), with_content=False)
-    hashes = (blake2b(repr(each).encode(), digest_size=8).hexdigest() for each in descriptions)
-    return ":".join([_PYTHON, *hashes, "".join(sorted(doubts))])
+    checksum = blake2b(repr(_describe(code, doubts)).encode(), digest_size=8).hexdigest()
+    return ":".join([_PYTHON, checksum, *doubts])
 
 
 def are_the_same(first: str | None, second: str) -> bool | None:
     """Whether two fingerprints are of the same code, or None if that cannot be told."""
-    if first is None:
+    python, checksum, *doubts = second.split(":")
+    if first is None or not first.startswith(f"{python}:"):
         return None
-    (python, whole, outline, doubts), other = first.split(":"), second.split(":")
-    if python != other[0]:
-        return None
-    if whole == other[1]:
-        return None if _OPAQUE in doubts else True
-    return None if outline == other[2] and _EMPTY in doubts else False
+    if first.split(":")[1] != checksum:
+        return False
+    return None if doubts else True
 
 
-def _describe(value: Any, doubts: set[str], with_content: bool, within: tuple[int, ...] = ()) -> Any:
+def _describe(value: Any, doubts: set[str], within: tuple[int, ...] = ()) -> Any:
     """`value` as nested lists whose text is the same in every process. Adds to `doubts`."""
     if id(value) in within:
         return "itself"
-    describe = partial(_describe, doubts=doubts, with_content=with_content, within=(*within, id(value)))
+    describe = partial(_describe, doubts=doubts, within=(*within, id(value)))
     if value is None or isinstance(value, int | float | complex | str | bytes | Enum | PurePath | range):
         return value
     if isinstance(value, np.ndarray | np.generic) and value.dtype != object:
@@ -75,12 +69,7 @@ def _describe(value: Any, doubts: set[str], with_content: bool, within: tuple[in
     elif isinstance(value, CodeType):
         parts = value.co_code, value.co_names, value.co_consts
     elif isfunction(value):
-        captured = list(_captured(value))
-        if any(isinstance(each, list | dict | set) and not each for each in captured):
-            doubts.add(_EMPTY)
-        if not with_content:
-            captured = [None if isinstance(each, list | dict | set) else each for each in captured]
-        parts = value.__code__, value.__defaults__, value.__kwdefaults__, captured
+        parts = value.__code__, value.__defaults__, value.__kwdefaults__, list(_captured(value))
     elif isclass(value):
         parts = (
             value.__bases__,

@@ -1,10 +1,8 @@
-"""The cores, memory and GPU that this process may use."""
+"""The cores and memory that this process may use."""
 
 import ctypes
 import os
 import platform
-import resource
-import subprocess
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -49,15 +47,8 @@ def has_native_bfloat16() -> bool:
 
 
 def available_memory() -> int:
-    """Free bytes, within what is left of a `ulimit` and of a container's or a Slurm job's limit."""
-    return max(0, min([psutil.virtual_memory().available, *_room_in_ulimits(), *_room_in_cgroups()]))
-
-
-def _room_in_ulimits() -> Iterator[int]:
-    used = psutil.Process().memory_info()
-    for kind, size in (resource.RLIMIT_AS, used.vms), (resource.RLIMIT_DATA, getattr(used, "data", 0)):
-        if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
-            yield limit - size
+    """Free bytes, within what is left of a container's or a Slurm job's limit."""
+    return max(0, min([psutil.virtual_memory().available, *_room_in_cgroups()]))
 
 
 def _room_in_cgroups() -> Iterator[int]:
@@ -70,18 +61,6 @@ def _room_in_cgroups() -> Iterator[int]:
             # The usage counts cached files, which the system gives up when the room is needed.
             cached = int(stat[f"{prefix}active_file"]) + int(stat[f"{prefix}inactive_file"])
             yield limit - int((folder / usage_file).read_text()) + cached
-
-
-def nvidia_gpu() -> tuple[str, str] | None:
-    """The name and the driver's version of the first NVIDIA GPU that this process is meant to see."""
-    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1", "NoDevFiles"):
-        return None
-    query = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
-    with suppress(OSError, subprocess.SubprocessError, ValueError):
-        listing = subprocess.run(query, capture_output=True, text=True, timeout=10, check=True).stdout
-        name, driver = listing.partition("\n")[0].rsplit(", ", 1)
-        return name, driver
-    return None
 
 
 def keep_freed_memory() -> None:

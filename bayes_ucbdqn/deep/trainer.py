@@ -202,7 +202,7 @@ class OnlineTrainer(Trainer):
             settings,
             actions=actions,
             rewards=outcome.rewards,
-            next_rows=outcome.rows,
+            next_rows=outcome.observations,
             terminated=outcome.terminated,
             truncated=outcome.truncated,
             life_lost=outcome.life_lost,

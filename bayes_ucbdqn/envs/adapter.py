@@ -121,7 +121,7 @@ class Adapter:
                 found.pack(observation)
                 found = with_symbols(found, env, observation)
                 masked = found.masked or offered
-                notes += notes_on(env, stored or found, settings, observation)
+                notes += notes_on(env, stored or found, settings)
                 for name, _ in () if masked else self._masks.offers(info):
                     notes.append(
                         f"the env's {name} is no mask over its {found.actions} actions, and is not read"
@@ -164,17 +164,9 @@ class Adapter:
     def render(self) -> np.ndarray:
         try:
             with blaming_the_env("render"):
-                frame = self.env.render()
+                return as_frame(self.env.render())
         except EnvFailure as error:
-            if isinstance(error.__cause__, gymnasium.error.DependencyNotInstalled | NotImplementedError):
-                raise InputError(f"cannot record a video: {error}") from None
-            raise
-        if frame is None or isinstance(frame, str):
-            raise InputError("cannot record a video: the env does not render in the mode 'rgb_array'")
-        try:
-            return as_frame(frame)
-        except ValueError as error:
-            raise InputError(f"cannot record a video: {error}") from None
+            raise InputError(f"cannot record a video in the render mode 'rgb_array': {error}") from error
 
     def close(self) -> None:
         """What was learnt or measured stands, so a failure here is only reported."""
@@ -202,16 +194,16 @@ class Adapter:
             mask = observation.get(spec.mask_key) if spec.mask_in_observation else self._masks.find(info)
             if mask is None and not ended:
                 raise ValueError("the env gives an action mask in some states, but not in this one")
-        rows = spec.pack(observation, mask)
-        if len(rows) != 1:
+        packed = spec.pack(observation, mask)
+        if len(packed) != 1:
             first = spec.components[0]
             shape = first.pick(observation).shape
             raise ValueError(f"{first.label} has shape {shape}, but its space has {first.shape}")
-        if spec.masked and (illegal := rows[0, -spec.actions :]).all():
+        if spec.masked and (illegal := packed[0, -spec.actions :]).all():
             if not ended:
                 raise ValueError("the action mask leaves no legal action, but the episode has not ended")
             illegal[:] = 0  # the last state of a truncated episode still gets a value
-        return rows[0]
+        return packed[0]
 
 
 @cache

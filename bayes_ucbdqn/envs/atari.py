@@ -60,7 +60,7 @@ class AtariEnvs:
         self.count = count
         self.render_fps = _STEPS_PER_SECOND
         self.spec = EnvSpec(
-            parts=(_SCREEN.model_copy(update={"pooling": settings.screen_pooling}),),
+            components=(_SCREEN.model_copy(update={"pooling": settings.screen_pooling}),),
             actions=len(self._envs.ale.get_action_set()),
             frames_per_step=FRAMES_PER_STEP,
         )
@@ -88,8 +88,7 @@ class AtariEnvs:
             rewards[:] = list(map(without_wrap, rewards, self._scores))
         self._scores += rewards
         life_lost, self._lives = info["lives"] < self._lives, info["lives"]
-        rows = self.spec.pack(screens)
-        return Step(rows, rewards, terminated, truncated, life_lost)
+        return Step(self.spec.pack(screens), rewards, terminated, truncated, life_lost)
 
     def render(self) -> np.ndarray:
         return self._frames[0, 0]
@@ -113,28 +112,23 @@ class AtariGame(gymnasium.Env):
 
     def timed_and_pooled(self, spec: EnvSpec) -> EnvSpec:
         """Adds what the spaces of this game, which may be wrapped, do not say."""
-        components = tuple(
-            each.model_copy(update={"pooling": self._pooling})
-            if (each.shape, each.dtype) == (_SCREEN.shape, _SCREEN.dtype)
-            else each
-            for each in spec.components
-        )
-        return spec.model_copy(update={"components": components, "frames_per_step": FRAMES_PER_STEP})
+        spec = spec.pooled(self._pooling, lambda each: (each.shape, each.dtype) == (_SCREEN.shape, "uint8"))
+        return spec.model_copy(update={"frames_per_step": FRAMES_PER_STEP})
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
         super().reset(seed=seed)
         own = (options or {}).get(EMULATOR_SEED)
         seeds = draw_seeds(self.np_random, 1) if own is None else np.array([own])
-        rows = self._emulator.reset(np.array([True]), seeds)
-        return rows.reshape(_SCREEN.shape), {}
+        observations = self._emulator.reset(np.array([True]), seeds)
+        return observations.reshape(_SCREEN.shape), {}
 
     def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         if not self.action_space.contains(action):
             raise ValueError(f"the action {action!r} is not in {self.action_space}")
         self._emulator.send(np.array([action], np.int64))
-        rows, rewards, terminated, truncated, life_lost, _ = self._emulator.recv()
+        observations, rewards, terminated, truncated, life_lost, _ = self._emulator.recv()
         info = {"life_lost": life_lost.item()}
-        return rows.reshape(_SCREEN.shape), rewards.item(), terminated.item(), truncated.item(), info
+        return observations.reshape(_SCREEN.shape), rewards.item(), terminated.item(), truncated.item(), info
 
     def render(self) -> Any:
         return self._emulator.render() if self.render_mode else None

@@ -13,7 +13,7 @@ import numpy as np
 from bayes_ucbdqn.common.env_spec import EnvSpec
 from bayes_ucbdqn.envs.vector_env import IDLE, UNSEEDED, Step, VectorEnv, draw_seeds
 
-# A seeded Atari reset reloads the ROM, so an env is reseeded only once its log is this long.
+# A seeded Atari reset reloads the ROM, so an env is reseeded only once it has played this many steps.
 RESEED_AFTER_STEPS = 5_000
 
 
@@ -52,14 +52,14 @@ class EnvBatch:
         self.stacks = self._playing.stacks
         self._rng = rng
         self._seeds = np.zeros(count, np.int64)
-        self._logs = [array("i") for _ in range(count)]
+        self._actions = [array("i") for _ in range(count)]
         # The actions of a step that was sent but not received. After an env's failure, send them again.
         self.unplayed: np.ndarray | None = None
 
     def start(self) -> None:
         """Begins a new episode in every env."""
         self._seeds = draw_seeds(self._rng, self.count)
-        self._logs = [array("i") for _ in range(self.count)]
+        self._actions = [array("i") for _ in range(self.count)]
         self.unplayed = None
         self._reset(np.ones(self.count, bool), self._seeds)
 
@@ -76,10 +76,10 @@ class EnvBatch:
         step = self.vector_env.recv()
         ended = np.flatnonzero(step.ended).tolist()
         if not ended:
-            self._log(self.unplayed, step)
+            self._remember(self.unplayed, step)
             return step, []
         seeds, first_observations = self._restart(step.ended)
-        self._log(self.unplayed, step)
+        self._remember(self.unplayed, step)
         scores, lengths = self._playing.scores, self._playing.steps * self.vector_env.spec.frames_per_step
         episodes = [
             Episode(scores[i].item(), lengths[i].item(), not step.terminated[i], step.successes.get(i))
@@ -87,7 +87,7 @@ class EnvBatch:
         ]
         for index, seed in zip(ended, seeds, strict=True):
             if seed != UNSEEDED:
-                self._seeds[index], self._logs[index] = seed, array("i")
+                self._seeds[index], self._actions[index] = seed, array("i")
         self._playing.begin(step.ended, first_observations)
         return step, episodes
 
@@ -95,7 +95,7 @@ class EnvBatch:
         return {
             "rng": self._rng.bit_generator.state,
             "seeds": self._seeds,
-            "logs": [np.array(log, np.int32) for log in self._logs],
+            "logs": [np.array(played, np.int32) for played in self._actions],
             "stacks": self.stacks,
             "scores": self._playing.scores,
             "steps": self._playing.steps,
@@ -103,15 +103,15 @@ class EnvBatch:
         }
 
     def restore(self, state: dict[str, Any], check_stop: Callable[[], None]) -> bool:
-        """Plays the logs again. Returns whether that led to the saved observations and scores."""
+        """Plays the actions again. Returns whether that led to the saved observations and scores."""
         self._rng.bit_generator.state = state["rng"]
         self._seeds = np.array(state["seeds"].tolist())
-        self._logs = [array("i", log.tolist()) for log in state["logs"]]
+        self._actions = [array("i", played.tolist()) for played in state["logs"]]
         self.unplayed = np.array(state["unplayed"]) if state.get("unplayed") else None
-        # All envs step together, so one with a short log idles first and all logs end at once.
-        longest = max(map(len, self._logs))
-        starts = np.array([longest - len(log) for log in self._logs])
-        script = np.array([[IDLE] * (longest - len(log)) + log.tolist() for log in self._logs]).T
+        # All envs step together, so one with fewer actions idles first and all end at once.
+        longest = max(map(len, self._actions))
+        starts = np.array([longest - len(played) for played in self._actions])
+        script = np.array([[IDLE] * (longest - len(played)) + played.tolist() for played in self._actions]).T
         self._reset(np.ones(self.count, bool), self._seeds)
         for time, actions in enumerate(script, start=1):
             check_stop()
@@ -123,19 +123,19 @@ class EnvBatch:
         now = self.state_dict()
         return all(np.array_equal(now[key], state[key]) for key in ("stacks", "scores", "steps"))
 
-    def _log(self, actions: np.ndarray, step: Step) -> None:
-        for log, action in zip(self._logs, actions.tolist(), strict=True):
-            log.append(action)
+    def _remember(self, actions: np.ndarray, step: Step) -> None:
+        for played, action in zip(self._actions, actions.tolist(), strict=True):
+            played.append(action)
         self.unplayed = None
         self._advance(step)
 
     def _advance(self, step: Step) -> None:
-        self._playing.advance(slice(None), step.rows, step.rewards)
+        self._playing.advance(slice(None), step.observations, step.rewards)
 
     def _restart(self, which: np.ndarray) -> tuple[list[int], np.ndarray]:
-        """Resets envs whose last step is not yet logged. Returns their seeds and first observations."""
+        """Resets envs whose last step is not yet remembered. Returns their seeds and first observations."""
         before = self._rng.bit_generator.state
-        due = [len(self._logs[index]) + 1 >= RESEED_AFTER_STEPS for index in np.flatnonzero(which)]
+        due = [len(self._actions[index]) + 1 >= RESEED_AFTER_STEPS for index in np.flatnonzero(which)]
         seeds = [draw_seeds(self._rng, 1).item() if is_due else UNSEEDED for is_due in due]
         try:
             return seeds, self.vector_env.reset(which, np.array(seeds))

@@ -48,37 +48,18 @@ def decoded(value: Any) -> Any:
     """NumPy's numbers become Python's, so that an env gets the same before and after it was stored."""
     if isinstance(value, np.generic):
         return value.item()
-    if type(value) not in (list, tuple, dict):
+    if type(value) in (list, tuple):
+        return type(value)(map(decoded, value))
+    if type(value) is not dict:
         return value
-    children = [decoded(each) for each in (value.values() if isinstance(value, dict) else value)]
-    if not isinstance(value, dict):
-        return value if _are_same(children, value) else type(value)(children)
-    table = dict(zip(value, children, strict=True))
+    table = {key: decoded(each) for key, each in value.items()}
     if not _is_typed(table):
-        return value if _are_same(children, value.values()) else table
+        return table
     try:
         return _READERS[table.pop(_TYPE)](**table)
     except (TypeError, OverflowError) as error:
         raise ValueError(f"cannot read {value}: {error}") from None
 
 
-def plain(value: Any) -> Any:
-    """An encoded value without the types that the first release did not store, for comparing settings."""
-    if isinstance(value, list):
-        return [plain(each) for each in value]
-    if not isinstance(value, dict):
-        return value
-    if not _is_typed(value):
-        return {key: plain(each) for key, each in value.items()}
-    if value[_TYPE] == "dict":
-        return dict(zip(map(str, plain(value["keys"])), plain(value["value"]), strict=True))
-    return plain(value["value"]) if value[_TYPE] in ("tuple", "path") else value
-
-
 def _is_typed(table: Mapping[Any, Any]) -> bool:
     return isinstance(name := table.get(_TYPE), str) and name in _READERS
-
-
-def _are_same(new: list[Any], old: Any) -> bool:
-    """A list or dict that needs no change is handed on itself, as the caller may share it with the env."""
-    return all(one is other for one, other in zip(new, old, strict=True))

@@ -63,11 +63,6 @@ def make(
 
 
 def wrapped(env: gymnasium.Env, wrappers: Sequence[Wrapper], settings: EnvSettings) -> gymnasium.Env:
-    if len(wrappers) != len(settings.wrappers):
-        raise InputError(
-            f"a run folder never imports code, and it has wrappers ({', '.join(settings.wrappers)}). "
-            "Name them again: --set wrappers=MODULE:NAME,..., or wrappers=[...] in Python"
-        )
     for name, wrapper in zip(settings.wrappers, wrappers, strict=True):
         env = _env_from(f"the wrapper {name}", wrapper, env)
     return env
@@ -111,7 +106,7 @@ def _within(space: spaces.Space, observation: Any) -> Any:
 
 
 def _blank(space: spaces.Space) -> Any:
-    """The observation whose row is all zeros."""
+    """The observation that packs to zeros."""
     if isinstance(space, spaces.Dict):
         return {key: _blank(child) for key, child in space.items()}
     if isinstance(space, spaces.Tuple):

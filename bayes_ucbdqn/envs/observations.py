@@ -34,7 +34,7 @@ def describe(
     observations: spaces.Space, actions: spaces.Space, settings: EnvSettings = _DEFAULTS, masks: bool = True
 ) -> EnvSpec:
     """Without `masks`, a Dict's action mask is an input like any other."""
-    spec = EnvSpec(parts=(), **_actions(actions))
+    spec = EnvSpec(components=(), **_actions(actions))
     key = mask_entry(observations, spec, settings.mask_key) if masks else None
     components = tuple(
         _component(space, path, settings)
@@ -196,8 +196,8 @@ def with_symbols(spec: EnvSpec, env: gymnasium.Env, observation: Any) -> EnvSpec
     return spec.model_copy(update={"components": tuple(map(read, spec.components))})
 
 
-def notes_on(env: gymnasium.Env, spec: EnvSpec, settings: EnvSettings, first: Any) -> Iterator[str]:
-    """What may surprise the user. `first` is an observation."""
+def notes_on(env: gymnasium.Env, spec: EnvSpec, settings: EnvSettings) -> Iterator[str]:
+    """What may surprise the user."""
     declared = dict(leaves(env.observation_space))
     if not settings.observation_keys:
         for path in filter(lambda path: is_text(declared[path]), declared):
@@ -208,11 +208,6 @@ def notes_on(env: gymnasium.Env, spec: EnvSpec, settings: EnvSettings, first: An
                 f"{component.label} has shape {component.shape}, and is read with its channels "
                 f"{component.channel_axis}. If that is wrong, set channel_axis"
             )
-        space, values = declared[component.path], component.pick(first)
-        if isinstance(space, spaces.Box) and values.size == space.low.size:
-            values = values.reshape(space.shape).astype(space.dtype)
-            if (outside := (values < space.low) | (values > space.high)).any():
-                yield f"{component.label} holds {values[outside][0]:g}, outside its Box. It is used as it is"
     if any(isinstance(layer, NormalizeObservation) for layer in layers(env)):
         yield (
             "NormalizeObservation's statistics are not saved, so evaluation and the trained agent get other "
@@ -222,11 +217,6 @@ def notes_on(env: gymnasium.Env, spec: EnvSpec, settings: EnvSettings, first: An
         yield (
             "NormalizeReward's statistics are not saved, so returns are logged in changing units. "
             "Name the env without the wrapper as eval_env"
-        )
-    if type(env.unwrapped).__module__.startswith("ale_py."):
-        yield (
-            "this Atari game runs as an ordinary Gymnasium env. For the Atari presets and normalised scores, "
-            "name the game alone, such as pong, without env_kwargs"
         )
 
 

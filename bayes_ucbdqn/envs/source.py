@@ -61,7 +61,7 @@ class EnvSource:
     def for_run(self, given: Mapping[str, Any], stored: Mapping[str, Any] | None = None) -> "EnvSource":
         """With the wrappers that the user names in `given`. `stored` is an existing run's configuration."""
         source = self
-        # Only Gymnasium's own Atari env takes arguments, and older runs under such a name were played on it.
+        # Only Gymnasium's own Atari env takes arguments, and a run that began on it stays on it.
         if self.gymnasium_id and (given.get("env_kwargs") or self.gymnasium_id == (stored or {}).get("env")):
             source = _named(self.gymnasium_id)
         return replace(source, wrappers=find_wrappers(given.get("wrappers")))

@@ -19,7 +19,7 @@ class EnvFailure(RunError):
 class Step(NamedTuple):
     """One step of E envs."""
 
-    rows: np.ndarray  # (E, observation_bytes); where an episode ended, its true last observation
+    observations: np.ndarray  # (E, observation_bytes); where an episode ended, its true last observation
     rewards: np.ndarray  # (E,) unclipped
     terminated: np.ndarray  # (E,)
     truncated: np.ndarray  # (E,)

@@ -28,6 +28,10 @@ _PATIENCE_SECONDS = 1  # for a step, once the run is told to stop
 _CLOSING_SECONDS = 10
 # Terminals and schedulers send these to every process of a job. The run needs its envs until it has saved.
 _SIGNALS_FOR_THE_RUN = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR2)
+_FOR_A_SECOND_COPY = (
+    "That was a second copy of the env. If it can exist only once in a process, set env_processes = true. "
+    "If only once on the machine, set num_envs = 1 and eval_period_frames = 0"
+)
 
 
 class GymnasiumEnvs:
@@ -57,7 +61,7 @@ class GymnasiumEnvs:
                 identities += self._ask(others, "open")
                 readings = [reading, *self._ask(others, "read", reading.spec, look)]
             except (InputError, EnvFailure) as error:
-                raise InputError(f"{error}. {_remedy(settings)}") from error
+                raise InputError(f"{error}. {_FOR_A_SECOND_COPY}") from error
             if len(set(identities)) < self.count:
                 raise InputError("the env function must return a new env each time that it is called")
             self._cleanup = cleanup.pop_all()
@@ -81,16 +85,16 @@ class GymnasiumEnvs:
                 self._stepping.append(index)
 
     def recv(self) -> Step:
-        rows = np.zeros((self.count, self._observation_bytes), np.uint8)
+        observations = np.zeros((self.count, self._observation_bytes), np.uint8)
         rewards = np.zeros(self.count)
         terminated, truncated, life_lost = np.zeros((3, self.count), bool)
         successes = {}
         outcomes = self._results([self._workers[index] for index in self._stepping])
         for i, outcome in zip(self._stepping, outcomes, strict=True):
-            rows[i], rewards[i], terminated[i], truncated[i], life_lost[i], success = outcome
+            observations[i], rewards[i], terminated[i], truncated[i], life_lost[i], success = outcome
             if success is not None:
                 successes[i] = success
-        return Step(rows, rewards, terminated, truncated, life_lost, successes)
+        return Step(observations, rewards, terminated, truncated, life_lost, successes)
 
     def render(self) -> np.ndarray:
         return self._ask(self._workers[:1], "render")[0]
@@ -106,14 +110,6 @@ class GymnasiumEnvs:
     def _results(self, workers: Sequence["Worker"]) -> list[Any]:
         with keeping_global_generators() if self._shares_generators else nullcontext():
             return [worker.result() for worker in workers]
-
-
-def _remedy(settings: EnvSettings) -> str:
-    apart = "If it can exist only once in a process, set env_processes = true. " * (
-        not settings.env_processes
-    )
-    alone = "If it can exist only once on the machine, set num_envs = 1 and eval_period_frames = 0"
-    return f"That was a second copy of the env, and the first one works.\n{apart}{alone}"
 
 
 class LocalWorker:
@@ -195,13 +191,9 @@ class ProcessWorker:
 
     def _death(self) -> EnvFailure:
         self._process.join(_CLOSING_SECONDS)
-        if (status := self._process.exitcode) is None:
-            return EnvFailure("the env's process no longer answers")
-        if status < 0:
-            return EnvFailure(
-                f"the env's process was ended by signal {-status} ({signal.strsignal(-status)})"
-            )
-        return EnvFailure(f"the env's process exited with status {status}")
+        status = self._process.exitcode
+        how = f"was ended by signal {-status}" if status and status < 0 else f"exited with status {status}"
+        return EnvFailure(f"the env's process {how}")
 
 
 Worker = LocalWorker | ProcessWorker

@@ -1,1 +1,1 @@
-"""Logged data in, and the same learner on it."""
+"""Offline learning: datasets, and the same learner on them."""

@@ -9,9 +9,8 @@ from bayes_ucbdqn.deep.agents import Agent
 from bayes_ucbdqn.envs.source import EnvLike
 from bayes_ucbdqn.offline.task import Data, OfflineTask
 from bayes_ucbdqn.runs.agent import TrainedAgent
-from bayes_ucbdqn.runs.api import StrPath, as_path
-from bayes_ucbdqn.runs.callbacks import Callback, as_callbacks
-from bayes_ucbdqn.runs.launch import launch, trained_agent
+from bayes_ucbdqn.runs.callbacks import Callback
+from bayes_ucbdqn.runs.launch import StrPath, launch, trained_agent
 from bayes_ucbdqn.runs.signals import StopSignals
 
 
@@ -46,14 +45,5 @@ def train_offline(
     )
     with StopSignals() as signals:
         task = OfflineTask(data, env, signals.check)
-        folder = launch(
-            task,
-            given,
-            as_path(out, "out"),
-            signals,
-            quiet=not progress,
-            callbacks=as_callbacks(callback),
-            init_from=as_path(init_from, "init_from"),
-            overwrite=overwrite,
-        )
+        folder = launch(task, given, out, signals, not progress, callback, init_from, overwrite)
     return trained_agent(task, given, folder)

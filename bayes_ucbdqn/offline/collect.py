@@ -55,7 +55,7 @@ def collect(
     rng, ended = stream(config.seed, "collection"), list[Episode]()
     seeds = (draw_seeds(rng, 1).item() for _ in count())
     with (
-        closing(source.vector_env(plain, 1, stored=_unpooled(network.spec), seed=config.seed)) as played,
+        closing(source.vector_env(plain, 1, stored=network.spec.pooled(1), seed=config.seed)) as played,
         torch_configured(network.device, config.threads or 1, config.precision),
     ):
 
@@ -78,14 +78,9 @@ def collect(
     return Collected(path, [each.score for each in ended], sum(is_cut(each, plan, source) for each in ended))
 
 
-def _unpooled(spec: EnvSpec) -> EnvSpec:
-    components = tuple(each.model_copy(update={"pooling": 1}) for each in spec.components)
-    return spec.model_copy(update={"components": components})
-
-
 def _for_minari(moves: list[Move], spec: EnvSpec, space: spaces.Space) -> dict[str, Any]:
     """One episode. If the steps ran out in it, it ends as truncated."""
-    observations = np.concatenate([moves[0].first, *(move.step.rows for move in moves)])
+    observations = np.concatenate([moves[0].first, *(move.step.observations for move in moves)])
     rewards, terminated, truncated, life_lost = (
         np.concatenate([getattr(move.step, name) for move in moves])
         for name in ("rewards", "terminated", "truncated", "life_lost")

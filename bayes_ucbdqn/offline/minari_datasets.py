@@ -17,7 +17,7 @@ from bayes_ucbdqn.common.plugins import import_extra
 from bayes_ucbdqn.envs.masks import USUAL_NAMES, mask_names
 from bayes_ucbdqn.envs.observations import describe
 from bayes_ucbdqn.envs.settings import EnvSettings
-from bayes_ucbdqn.offline.dataset import Checker, Steps
+from bayes_ucbdqn.offline.dataset import Steps, action_indices, flags, naming, numbers, packed, require
 
 minari = import_extra("minari", extra="offline")
 _Storage = minari.dataset.minari_storage.MinariStorage
@@ -67,10 +67,8 @@ class MinariDataset:
             raise InputError(f"{name} is empty")
 
     def describe(self, settings: EnvSettings) -> EnvSpec:
-        try:
+        with naming(self.name):
             spec = describe(self._storage.observation_space, self._storage.action_space, settings)
-        except InputError as error:
-            raise InputError(f"{self.name}: {error}") from error
         symbols = {"kind": "symbols", "scale": 1.0, "channel_axis": "last"}
         components = tuple(
             each.model_copy(update=symbols | {"counts": counts})
@@ -89,7 +87,8 @@ class MinariDataset:
             raise InputError(f"{self.name} has {actions.n} actions, but the env has {spec.actions}")
         steps = 0
         for episode in self._read_episodes():
-            piece = _steps(Checker(f"{self.name}, episode {episode['id']}"), episode, spec)
+            with naming(f"{self.name}, episode {episode['id']}"):
+                piece = _steps(episode, spec)
             if len(piece.actions):
                 steps += len(piece.actions)
                 yield piece
@@ -110,28 +109,32 @@ class MinariDataset:
             raise InputError(f"Minari cannot read {self.name}: {type(error).__name__}: {error}") from error
 
 
-def _steps(check: Checker, episode: Mapping[str, Any], spec: EnvSpec) -> Steps:
-    rows = check.rows("observations", episode["observations"], spec)
+def _steps(episode: Mapping[str, Any], spec: EnvSpec) -> Steps:
+    observations = packed("observations", episode["observations"], spec)
     infos = episode["infos"] or {}
     steps = Steps(
-        rows=rows[:-1],
-        next_rows=rows[1:],
-        actions=check.actions(episode["actions"], spec),
-        rewards=check.rewards(episode["rewards"]),
-        terminated=check.flags("terminations", episode["terminations"]),
-        truncated=check.flags("truncations", episode["truncations"]),
-        life_lost=check.flags("life_lost", infos.get("life_lost", np.zeros(len(rows)))[1:]),
+        observations=observations[:-1],
+        next_observations=observations[1:],
+        actions=action_indices(episode["actions"], spec),
+        rewards=numbers("rewards", episode["rewards"]),
+        terminated=flags("terminations", episode["terminations"]),
+        truncated=flags("truncations", episode["truncations"]),
+        life_lost=flags("life_lost", infos.get("life_lost", np.zeros(len(observations)))[1:]),
     )
     if len(set(map(len, steps))) > 1:
-        lengths = ", ".join(f"{key} {len(episode[key])}" for key in ("actions", "rewards", "terminations"))
-        raise InputError(
-            f"{check.place}: the lengths are unequal. {len(rows)} observations need {len(rows) - 1} of "
-            f"everything else, but there are: {lengths}, truncations {len(steps.truncated)}"
-        )
+        lengths = ", ".join(f"{name} {len(column)}" for name, column in steps._asdict().items())
+        raise ValueError(f"the lengths are unequal: {lengths}")
     steps.truncated[-1:] |= ~steps.terminated[-1:]
     if spec.masked:
+        illegal = observations[:, -spec.actions :]
         masks = infos.get(_mask_key(infos, spec, (spec.mask_key, *USUAL_NAMES)))
-        _apply_masks(check, rows[:, -spec.actions :], masks, steps.actions, spec)
+        if masks is not None and not spec.mask_in_observation:
+            for entry, mask in zip(illegal, masks, strict=True):
+                entry[:] = spec.illegal(mask)
+        if illegal[-1].all():  # the last state of a truncated episode still gets a value
+            illegal[-1] = 0
+        is_legal = illegal[np.arange(len(steps.actions)), steps.actions] == 0
+        require("actions", steps.actions, is_legal, "its mask forbids that action")
     return steps
 
 
@@ -141,20 +144,6 @@ def _mask_key(infos: Mapping[str, Any], spec: EnvSpec, names: Iterable[str]) -> 
         if name == MASK_KEY or (fits and np.isin(infos[name], (0, 1)).all()):
             return name
     return None
-
-
-def _apply_masks(
-    check: Checker, illegal: np.ndarray, masks: np.ndarray | None, actions: np.ndarray, spec: EnvSpec
-) -> None:
-    """`illegal` is the end of an episode's rows, which takes `masks` unless the observations had them."""
-    if masks is not None and not spec.mask_in_observation:
-        if len(masks) != len(illegal):
-            raise InputError(f"{check.place}: {len(illegal)} observations, but {len(masks)} action masks")
-        illegal[:] = check.illegal(masks, spec)
-    if illegal[-1].all():  # the last state of a truncated episode still gets a value
-        illegal[-1] = 0
-    is_legal = illegal[np.arange(len(actions)), actions] == 0
-    check.require("actions", actions, is_legal, "its mask forbids that action")
 
 
 def new_dataset_path(dataset_id: str) -> Path:

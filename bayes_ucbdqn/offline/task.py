@@ -10,7 +10,6 @@ from typing import Any, NoReturn
 
 from bayes_ucbdqn.common.env_spec import EnvSpec
 from bayes_ucbdqn.common.errors import InputError
-from bayes_ucbdqn.common.machine import available_memory, format_bytes
 from bayes_ucbdqn.envs.observations import require_fit
 from bayes_ucbdqn.envs.settings import EnvSettings
 from bayes_ucbdqn.envs.source import EnvLike, EnvSource, find_env
@@ -20,7 +19,7 @@ from bayes_ucbdqn.offline.trainer import OfflineTrainer
 from bayes_ucbdqn.runs.config.plan import Plan, new_plan, stored_plan
 from bayes_ucbdqn.runs.config.schema import Config
 from bayes_ucbdqn.runs.progress import warn
-from bayes_ucbdqn.runs.resources import Needs, Resources, claim_resources
+from bayes_ucbdqn.runs.resources import Resources
 from bayes_ucbdqn.runs.trainers import new_trainer
 
 Data = str | PathLike[str] | Mapping[str, Any]
@@ -32,7 +31,7 @@ _PSEUDO_ROOM = 0.125  # of the dataset's steps; the online agents' priors take l
 
 def open_dataset(data: Data) -> Dataset:
     if isinstance(data, Mapping):
-        return ArrayDataset.from_arrays(data)
+        return ArrayDataset("arrays", data)
     if not isinstance(data, str | PathLike):
         raise InputError(f"a dataset is a path, a Minari id or a dict of arrays, not a {type(data).__name__}")
     if (path := Path(data)).is_file() or path.suffix.lower() == ".npz":
@@ -47,7 +46,7 @@ def _no_env() -> NoReturn:
 
 
 class OfflineTask:
-    """`env` only evaluates. If there is one, its spaces decide how the log is read."""
+    """`env` only evaluates. If there is one, its spaces decide how the dataset is read."""
 
     unit = "updates"
 
@@ -68,7 +67,6 @@ class OfflineTask:
         self._env = self._named and self._named.for_run(given, stored)
         plan = self._new_plan(given) if stored is None else self._stored_plan(given, stored)
         config, spec = plan.config, self._describe(plan.config)
-        self._require_room(self._dataset.steps * spec.observation_bytes)  # before the time that reading takes
         found = self._survey(spec)
         if stored is not None:
             if not config.data.endswith(f"#{found.checksum}"):
@@ -88,14 +86,6 @@ class OfflineTask:
         found = self._describe(plan.config)
         require_fit(stored or found, found)
         return stored or found
-
-    def claim(self, plan: Plan, spec: EnvSpec) -> Resources:
-        try:
-            return claim_resources(plan, spec)
-        except InputError:  # its advice, a smaller replay, is of no use for a dataset
-            needs = Needs.of(plan, spec)
-            self._require_room(needs.replay.nbytes, besides=needs.bytes_without_replay)
-            raise
 
     def trainer(
         self, plan: Plan, spec: EnvSpec, resources: Resources
@@ -147,24 +137,7 @@ class OfflineTask:
                 for note in notes:
                     warn(note)
             else:
-                self._specs[key] = _pooled(self._dataset.describe(config), config.screen_pooling)
+                self._specs[key] = self._dataset.describe(config).pooled(
+                    config.screen_pooling, lambda each: (each.kind, each.shape) == ("image", (84, 84))
+                )
         return self._specs[key]
-
-    def _require_room(self, size: int, besides: int = 0) -> None:
-        if 0 <= (room := available_memory() - besides) < size:
-            steps = self._dataset.steps
-            raise InputError(
-                f"{self.name} does not fit in memory: its {steps:,} steps need {format_bytes(size)}, and "
-                f"{format_bytes(room)} is free. It is full near row {steps * room // size:,}"
-            )
-
-
-def _pooled(spec: EnvSpec, pooling: int) -> EnvSpec:
-    """Atari's screens shrink as they do online."""
-    components = tuple(
-        each.model_copy(update={"pooling": pooling})
-        if each.kind == "image" and each.shape == (84, 84)
-        else each
-        for each in spec.components
-    )
-    return spec.model_copy(update={"components": components})

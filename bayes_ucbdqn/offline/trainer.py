@@ -34,16 +34,16 @@ class OfflineTrainer(Trainer):
 
     def fill_step_by_step(self, dataset: Iterable[Steps], check_stop: Callable[[], None]) -> None:
         singles = (
-            Steps(*(column[row : row + 1] for column in piece))
+            Steps(*(column[index : index + 1] for column in piece))
             for piece in dataset
-            for row in range(len(piece.actions))
+            for index in range(len(piece.actions))
         )
         for number, (step, following) in enumerate(pairwise(chain(singles, [None]))):
             assert step is not None
             check_stop()
             if number == 0:
-                self.writer.start(step.rows)
-            self.writer.add(self._experience(step), observations=(following or step).rows)
+                self.writer.start(step.observations)
+            self.writer.add(self._experience(step), observations=(following or step).observations)
 
     def fill_in_bulk(self, dataset: Iterable[Steps], check_stop: Callable[[], None]) -> None:
         ring, stack = self.replay.observations, self.replay.step_dtype["state"].shape[0]
@@ -53,7 +53,8 @@ class OfflineTrainer(Trainer):
             step = self._experience(piece)
             # A truncated episode's last observation follows its step's. So every step leads to index + 1.
             cut = step.truncated & ~step.terminated
-            stored = ring.append(np.insert(piece.rows, np.flatnonzero(cut) + 1, step.next_rows[cut], axis=0))
+            last = piece.next_observations[cut]
+            stored = ring.append(np.insert(piece.observations, np.flatnonzero(cut) + 1, last, axis=0))
             numbers = np.arange(len(cut))
             indices = stored[numbers + cut.cumsum() - cut]
             starts = np.maximum.accumulate(np.append(-age, np.where(step.ended, numbers + 1, -age)))
@@ -71,4 +72,5 @@ class OfflineTrainer(Trainer):
             self.writer.store(steps)
 
     def _experience(self, steps: Steps) -> Experience:
-        return Experience.of(self.settings, **{k: v for k, v in steps._asdict().items() if k != "rows"})
+        columns = {name: column for name, column in steps._asdict().items() if "observations" not in name}
+        return Experience.of(self.settings, next_rows=steps.next_observations, **columns)

@@ -78,10 +78,10 @@ class TrainedAgent:
         spec, view = self.network.spec, evaluation_view(self._plan)
         stacks = np.stack([self._pack(observation) for observation in observations])
         illegal = spec.illegal_in(stacks[:, -1]).copy()
-        for row, mask in enumerate(masks):
+        for index, mask in enumerate(masks):
             if mask is not None:
                 with _as_bad_input():
-                    illegal[row] = spec.illegal(mask)
+                    illegal[index] = spec.illegal(mask)
             elif spec.masked and not spec.mask_in_observation:
                 raise InputError(
                     "the agent learnt with action masks, so pass the current one, "
@@ -95,10 +95,7 @@ class TrainedAgent:
         return best_actions(view, q, ruled_out, self._plan.config)[:, 0].cpu().numpy()
 
     def _pack(self, observation: Any) -> np.ndarray:
-        is_a_pair = (
-            isinstance(observation, tuple) and len(observation) == 2 and isinstance(observation[1], dict)
-        )
-        with _as_bad_input(". Note that reset returns (observation, info)" * is_a_pair):
+        with _as_bad_input():
             stack, expected = self.network.spec.pack(observation), self._plan.config.frame_stack
         if len(stack) != expected:
             raise InputError(
@@ -114,11 +111,11 @@ class TrainedAgent:
 
 
 @contextmanager
-def _as_bad_input(hint: str = "") -> Iterator[None]:
+def _as_bad_input() -> Iterator[None]:
     try:
         yield
     except ValueError as error:
-        raise InputError(f"{error}{hint}") from None
+        raise InputError(str(error)) from None
 
 
 def _one_by_one(batch: Any, spec: EnvSpec) -> list[Any]:

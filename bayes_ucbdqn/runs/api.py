@@ -1,34 +1,23 @@
 """The Python interface: `train`, `evaluate`, `load` and `make_env`."""
 
 from collections.abc import Sequence
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import gymnasium
 
-from bayes_ucbdqn.common.errors import InputError
 from bayes_ucbdqn.common.settings import given_settings
 from bayes_ucbdqn.deep.agents import Agent
 from bayes_ucbdqn.envs.source import EnvLike, find_env
 from bayes_ucbdqn.runs.agent import TrainedAgent
-from bayes_ucbdqn.runs.callbacks import Callback, as_callbacks
+from bayes_ucbdqn.runs.callbacks import Callback
 from bayes_ucbdqn.runs.config.plan import new_plan
 from bayes_ucbdqn.runs.evaluation.review import evaluate_run
 from bayes_ucbdqn.runs.evaluation.scores import EvaluationResult
-from bayes_ucbdqn.runs.launch import launch, trained_agent
+from bayes_ucbdqn.runs.launch import StrPath, launch, trained_agent
 from bayes_ucbdqn.runs.signals import StopSignals
 from bayes_ucbdqn.runs.store.model import load_model
 from bayes_ucbdqn.runs.task import OnlineTask
-
-StrPath = str | PathLike[str]
-
-
-def as_path(value: object, name: str) -> Path | None:
-    if value is None or isinstance(value, str | PathLike):
-        return None if value is None else Path(value)
-    hint = ". An agent's run is agent.folder" * isinstance(value, TrainedAgent)
-    raise InputError(f"{name} takes a path, not {value!r:.80}{hint}")
 
 
 def train(
@@ -60,16 +49,7 @@ def train(
     )
     with StopSignals() as signals:
         task = OnlineTask(find_env(env))
-        folder = launch(
-            task,
-            given,
-            as_path(out, "out"),
-            signals,
-            quiet=not progress,
-            callbacks=as_callbacks(callback),
-            init_from=as_path(init_from, "init_from"),
-            overwrite=overwrite,
-        )
+        folder = launch(task, given, out, signals, not progress, callback, init_from, overwrite)
     return trained_agent(task, given, folder)
 
 
@@ -87,17 +67,10 @@ def evaluate(
     By default they are the episodes of the run's final evaluation. `video` records the first, as .mp4 or
     .gif. Keyword arguments override settings, such as `eval_epsilon` or `env_kwargs`.
     """
-    if callable(episodes) or isinstance(episodes, gymnasium.Env):
-        raise InputError("evaluate's second argument is the number of episodes. Pass an env as env=...")
     count = settings.get("eval_episodes") if episodes is None else episodes
     given = given_settings(None, settings, final_eval_episodes=count, seed=seed, env=env)
-    return evaluate_run(_agent_or_path(run), given, as_path(video, "video"))
-
-
-def _agent_or_path(run: object) -> TrainedAgent | Path:
-    if not isinstance(run, TrainedAgent | str | PathLike):
-        raise InputError(f"evaluate takes a trained agent or a run's path, not {run!r:.60}")
-    return run if isinstance(run, TrainedAgent) else Path(run)
+    agent = run if isinstance(run, TrainedAgent) else Path(run)
+    return evaluate_run(agent, given, None if video is None else Path(video))
 
 
 def load(run: StrPath, **settings: Any) -> TrainedAgent:

@@ -165,9 +165,9 @@ def _examples(policy: Policy) -> list[np.ndarray]:
                 values[-4:] = near.reshape(4, *shape[1:]) / each.scale
         inputs.append((values if stack > 1 else values[:, 0]).astype(_DTYPES[each.dtype]))
     if spec.masked:
-        rows = rng.random((_EXAMPLES, spec.actions)) < 0.5  # as a packed observation ends: 1 where illegal
-        rows[np.arange(_EXAMPLES), rng.integers(spec.actions, size=_EXAMPLES)] = False
-        inputs.append(spec.mask_in(rows))
+        illegal = rng.random((_EXAMPLES, spec.actions)) < 0.5  # as a packed observation ends
+        illegal[np.arange(_EXAMPLES), rng.integers(spec.actions, size=_EXAMPLES)] = False
+        inputs.append(spec.mask_in(illegal))
     return inputs
 
 
@@ -228,8 +228,8 @@ def _require_agreement(policy: Policy, inputs: list[np.ndarray], actions: np.nda
         )
         for each, values in zip(spec.components, inputs, strict=False)
     ]
-    rows = np.pad(np.concatenate(columns, axis=2), [(0, 0), (0, 0), (0, spec.masked * spec.actions)])
-    expected = network(network.unpack(torch.from_numpy(rows))).numpy()
+    stacks = np.pad(np.concatenate(columns, axis=2), [(0, 0), (0, 0), (0, spec.masked * spec.actions)])
+    expected = network(network.unpack(torch.from_numpy(stacks))).numpy()
     difference = np.abs(q - expected).max()
     if not difference <= _TOLERANCE * np.abs(expected).max():  # NaN fails too
         raise RunError(f"the export's Q-values are {difference:.3g} off the agent's, so nothing was written")

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
 from functools import partial
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -10,19 +11,19 @@ from bayes_ucbdqn.common.env_spec import EnvSpec
 from bayes_ucbdqn.common.errors import InputError
 from bayes_ucbdqn.common.files import DamagedFile
 from bayes_ucbdqn.common.fingerprints import are_the_same
-from bayes_ucbdqn.common.folder_names import folder_name, path_component
+from bayes_ucbdqn.common.folder_names import folder_name
 from bayes_ucbdqn.common.machine import format_bytes
 from bayes_ucbdqn.common.plugins import is_anonymous
+from bayes_ucbdqn.runs import migration
 from bayes_ucbdqn.runs.agent import TrainedAgent, own_code
-from bayes_ucbdqn.runs.callbacks import Callback, CallbackFailed, Callbacks
+from bayes_ucbdqn.runs.callbacks import Callback, Callbacks, as_callbacks
 from bayes_ucbdqn.runs.config.plan import CODE_SETTINGS, Plan
 from bayes_ucbdqn.runs.config.presets import note_on_length
 from bayes_ucbdqn.runs.logs import Logs
 from bayes_ucbdqn.runs.loop import Run
-from bayes_ucbdqn.runs.migration import completed
-from bayes_ucbdqn.runs.outcome import naming_write_errors, record_the_start, recording_the_outcome
+from bayes_ucbdqn.runs.outcome import naming_write_errors, train_and_record
 from bayes_ucbdqn.runs.progress import Display, warn
-from bayes_ucbdqn.runs.resources import Resources, naming_a_lack_of_memory
+from bayes_ucbdqn.runs.resources import Resources, claim_resources, naming_a_lack_of_memory
 from bayes_ucbdqn.runs.seeds import TORCH_GENERATORS
 from bayes_ucbdqn.runs.signals import StopSignals
 from bayes_ucbdqn.runs.store.checkpoints import Checkpoints, drop_replay, erase_run
@@ -35,57 +36,32 @@ from bayes_ucbdqn.runs.torch_state import torch_configured, torch_defaults
 from bayes_ucbdqn.runs.trainers import choose_graph
 from bayes_ucbdqn.runs.warm_start import WarmStart, require_same_origin
 
+StrPath = str | PathLike[str]
+
 _WHILE_TRAINING = ("eval_period_frames", "eval_episodes", "log_period_frames", "keep_models", "keep_best")
 
 
+@torch_defaults()
 def launch(
     task: Task,
     given: Mapping[str, Any],
-    out: Path | None,
+    out: StrPath | None,
     signals: StopSignals,
     quiet: bool = False,
-    *,
-    callbacks: Sequence[Callback] = (),
-    init_from: Path | None = None,
+    callback: Callback | Sequence[Callback] | None = None,
+    init_from: StrPath | None = None,
     overwrite: bool = False,
 ) -> RunFolder:
     """Trains until the run in `out` is finished. `given` holds the settings that the user chose."""
-    folder = RunFolder(out or default_folder(task, given))
-    with closing(Display(quiet, task.unit)) as display, torch_defaults():
-        try:
-            _launch(task, given, folder, signals, display, callbacks, init_from, overwrite)
-            return folder
-        except CallbackFailed as failure:
-            error = failure.error
-    raise error  # out here, so that nothing is chained to it
-
-
-def trained_agent(task: Task, given: Mapping[str, Any], folder: RunFolder) -> TrainedAgent:
-    """The agent that `launch` has trained with these arguments. It remembers the user's code."""
-    agent, plan = load_model(
-        folder.path, {key: given[key] for key in (*CODE_SETTINGS, "device") if key in given}
-    )
-    code = own_code(given) | {"env": task.evaluation_env(plan)}
-    return TrainedAgent(agent.network, plan, agent.frames, folder.path, code)
-
-
-def _launch(
-    task: Task,
-    given: Mapping[str, Any],
-    folder: RunFolder,
-    signals: StopSignals,
-    display: Display,
-    callbacks: Sequence[Callback],
-    init_from: Path | None,
-    overwrite: bool,
-) -> None:
+    folder = RunFolder(default_folder(task, given) if out is None else Path(out))
+    display, callbacks = Display(quiet, task.unit), as_callbacks(callback)
     # Everything that can be refused is checked before the folder is created, locked or erased.
     seen = find_manifest(folder, overwrite=overwrite)
     kept = None if overwrite or (seen and folder.failed_without_results(seen)) else seen
     resumes = bool(kept and Checkpoints(folder, kept.checkpoints).names)
-    warm_start = WarmStart(init_from) if init_from and not resumes else None
+    warm_start = WarmStart(Path(init_from)) if init_from and not resumes else None
     if kept and resumes and init_from:
-        require_same_origin(kept, init_from)
+        require_same_origin(kept, Path(init_from))
     plan = plan_for(task, warm_start.with_its_network(task, given) if warm_start else given, kept)
     config, spec = plan.config, task.spec(plan, EnvSpec(**kept.interface) if kept else None)
     if warm_start:
@@ -101,13 +77,14 @@ def _launch(
                 with folder.locked(), naming_write_errors(folder):
                     _require_unchanged(folder, seen, overwrite)
                     drop_replay(folder, manifest)
-            return
-    resources = task.claim(plan, spec)
+            return folder
+    resources = claim_resources(plan, spec)
     if warm_start:
         warm_start.require_fit(plan, spec)
     signals.check()
 
     with ExitStack() as cleanup:
+        cleanup.callback(display.close)
         cleanup.enter_context(folder.locked())
         _require_unchanged(folder, seen, overwrite)
         cleanup.enter_context(
@@ -145,12 +122,20 @@ def _launch(
             with naming_write_errors(folder):
                 erase_run(folder)
             run.checkpoints = Checkpoints(folder)
-        with recording_the_outcome(run), naming_a_lack_of_memory():
-            record_the_start(run, resources)
-            run.train()
+        train_and_record(run, resources)
         if not config.keep_replay:
             with naming_write_errors(folder):
                 drop_replay(folder, manifest)
+    return folder
+
+
+def trained_agent(task: Task, given: Mapping[str, Any], folder: RunFolder) -> TrainedAgent:
+    """The agent that `launch` has trained with these arguments. It remembers the user's code."""
+    agent, plan = load_model(
+        folder.path, {key: given[key] for key in (*CODE_SETTINGS, "device") if key in given}
+    )
+    code = own_code(given) | {"env": task.evaluation_env(plan)}
+    return TrainedAgent(agent.network, plan, agent.frames, folder.path, code)
 
 
 def _require_unchanged(folder: RunFolder, seen: Manifest | None, overwrite: bool) -> None:
@@ -187,11 +172,8 @@ def default_folder(task: Task, given: Mapping[str, Any]) -> Path:
         raise InputError(
             "a lambda, a partial, an env instance or an Agent has no name for a folder, so pass `out`"
         )
-    path, as_first_released = (
-        Path("runs", name(task.name), name(config.agent), f"seed-{config.seed}")
-        for name in (folder_name, path_component)
-    )
-    return as_first_released if not path.exists() and as_first_released.exists() else path
+    path = Path("runs", folder_name(task.name), folder_name(config.agent), f"seed-{config.seed}")
+    return migration.default_folder(path, task.name, config.agent)
 
 
 def find_manifest(folder: RunFolder, tell: bool = True, overwrite: bool = False) -> Manifest | None:
@@ -212,7 +194,7 @@ def find_manifest(folder: RunFolder, tell: bool = True, overwrite: bool = False)
             warn(f"{problem}. Restoring it from a checkpoint")
         state = checkpoints.load()
         manifest = Manifest.model_validate(state["record"] | {"frames": state["trainer"]["frames"]})
-        manifest.config, manifest.checkpoints = completed(manifest.config), checkpoints.names
+        manifest.checkpoints = checkpoints.names
         manifest.replay_dropped = manifest.has_reached_the_end(manifest.config) and not folder.replay.exists()
         return manifest
 

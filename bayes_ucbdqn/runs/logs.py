@@ -5,7 +5,7 @@ import hashlib
 import os
 import re
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from io import FileIO
 from pathlib import Path
@@ -20,7 +20,7 @@ from torch.utils.tensorboard import RecordWriter
 
 from bayes_ucbdqn.common.errors import RunError
 from bayes_ucbdqn.common.files import CHECKSUM_DIGITS, DamagedFile, read_file, write_atomically
-from bayes_ucbdqn.runs.store.folder import RunFolder
+from bayes_ucbdqn.runs.store.folder import RunFolder, set_aside
 from bayes_ucbdqn.runs.store.reading import rows_with_checksum
 
 # Each file's first columns after `frames`, with the TensorBoard tag of those that are plotted.
@@ -91,19 +91,15 @@ class Table:
     def _last_row_start(self) -> int:
         return self.text.rfind(b"\n", 0, -1) + 1
 
-    def is_on_disk(self, later_checksum: str | None = None) -> bool:
-        """Whether the file is the run's own: this text, or what the run went on to write."""
+    def is_on_disk(self, checksum: str) -> bool:
+        """Whether the file is the run's own: this text, or the later one that has this checksum."""
         with suppress(DamagedFile):
             data = read_file(self.path)
-            return data.startswith(self.text) or bool(
-                later_checksum and rows_with_checksum(data, later_checksum)
-            )
+            return data.startswith(self.text) or bool(rows_with_checksum(data, checksum))
         return False
 
-    def write(self, keep_old: bool = False) -> None:
+    def write(self) -> None:
         """Replaces the file, and opens it for more rows."""
-        if keep_old and self.path.exists():
-            self.path.replace(self.path.with_suffix(".csv.old"))  # it may hold someone's edits
         write_atomically(self.path, self.text)
         self.close()
         self._file = FileIO(self.path, "ab")
@@ -152,19 +148,15 @@ class Logs:
             for row in table.rows():
                 self._plot(table, row)
         for name, table in self._tables.items():
-            table.write(keep_old=not table.is_on_disk(checksums.get(name)))
+            if name in checksums and not table.is_on_disk(checksums[name]):
+                set_aside(table.path)
+            table.write()
         self.is_open = True
 
     def add(self, table: Table, frames: int, values: Mapping[str, float | None]) -> None:
         """Adds a row that TensorBoard shows too."""
         self._folder.require_own()
         self._plot(table, table.add(frames, values))
-
-    def repair(self) -> None:
-        """Writes again a file that someone changed or deleted during training."""
-        for table in self._tables.values():
-            if not table.is_on_disk() or table.path.stat().st_size != len(table.text):
-                table.write(keep_old=True)
 
     def close(self) -> None:
         for each in (*self._tables.values(), self._board):
@@ -180,13 +172,9 @@ class Logs:
             for name, table in self._tables.items()
         }
 
-    def load_state_dict(
-        self, state: dict[str, Any], checksums: Mapping[str, str], warn: Callable[[str], None]
-    ) -> None:
+    def load_state_dict(self, state: dict[str, Any]) -> None:
         for name, table in self._tables.items():
             table.set_text(zstandard.decompress(np.asarray(state[name]).tobytes()))
-            if not table.is_on_disk(checksums.get(name)):
-                warn(f"{table.path} is missing or changed. Restoring it from the checkpoint")
 
     def _plot(self, table: Table, row: Mapping[str, str]) -> None:
         if self._board:

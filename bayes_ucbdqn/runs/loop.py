@@ -9,7 +9,6 @@ from typing import Any
 from bayes_ucbdqn.common.errors import InputError, RunError
 from bayes_ucbdqn.deep.trainer import Trainer
 from bayes_ucbdqn.envs.games import human_normalized
-from bayes_ucbdqn.envs.kwargs import plain
 from bayes_ucbdqn.envs.source import EnvSource
 from bayes_ucbdqn.envs.vector_env import EnvFailure, StopRule
 from bayes_ucbdqn.runs.callbacks import CallbackFailed, Callbacks
@@ -21,7 +20,7 @@ from bayes_ucbdqn.runs.progress import Display, warn
 from bayes_ucbdqn.runs.seeds import stream
 from bayes_ucbdqn.runs.signals import Stopped, StopSignals
 from bayes_ucbdqn.runs.store.checkpoints import Checkpoints
-from bayes_ucbdqn.runs.store.folder import FREE_SETTINGS, Manifest, RunFolder
+from bayes_ucbdqn.runs.store.folder import Manifest, RunFolder, conflicts
 from bayes_ucbdqn.runs.store.model import save_model
 from bayes_ucbdqn.runs.store.tensor_files import tensors
 
@@ -171,8 +170,6 @@ class Run:
     def _save(self) -> None:
         trainer, manifest = self.trainer, self.manifest
         self._require_finite_weights()
-        self.folder.require_own()
-        self.logs.repair()
         manifest.logs = self.logs.checksums()
         state = {
             "record": manifest.model_dump(),
@@ -199,7 +196,7 @@ class Run:
         except (RuntimeError, ValueError, KeyError) as error:  # the checksums held, so the code differs
             reason = " ".join(str(error).split())[:200]
             raise InputError(f"the checkpoint does not fit this agent or torso: {reason}") from error
-        self.logs.load_state_dict(state["logs"], manifest.logs, warn)
+        self.logs.load_state_dict(state["logs"])
         manifest.exact, manifest.decided, manifest.called_off = then.exact, then.decided, then.called_off
         if manifest.replay_dropped and not self._is_at_the_end():
             raise RunError("the final checkpoint is lost, and without the replay no earlier one can go on")
@@ -229,11 +226,10 @@ class Run:
 
     def _require_same_run(self, checkpointed: Manifest) -> None:
         """Files that are each intact may still have been copied together from different runs."""
-        old, new = plain(checkpointed.config), plain(self.manifest.config)
-        if differing := [key for key in old.keys() - FREE_SETTINGS if old[key] != new[key]]:
+        if differing := conflicts(checkpointed.config, self.manifest.config):
             raise InputError(
                 f"{self.folder.manifest} and the newest file in {self.folder.checkpoints} are of different "
-                f"runs: they differ in {', '.join(sorted(differing))}. Move away the one that does not belong"
+                f"runs: they differ in {', '.join(differing)}. Move away the one that does not belong"
             )
 
     def _require_finite_weights(self) -> None:

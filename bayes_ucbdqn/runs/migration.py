@@ -3,10 +3,19 @@
 Format 1 is that of versions 0.1 and 0.2. Nothing here imports torch until a model or a checkpoint needs it.
 """
 
+import io
+import zipfile
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from pydantic_core import to_jsonable_python
+
+from bayes_ucbdqn.common.files import digest
+from bayes_ucbdqn.common.folder_names import path_component
+from bayes_ucbdqn.envs.kwargs import decoded, encoded
 
 if TYPE_CHECKING:
     from bayes_ucbdqn.deep.ring import Ring
@@ -58,22 +67,73 @@ def is_whole(given: Collection[str], settings: Collection[str]) -> bool:
     return set(settings) - MEANT_WHEN_MISSING.keys() - _OFTEN_LEFT_OUT <= set(given)
 
 
-def weights(stored: Mapping[str, Any]) -> dict[str, Any]:
+def untyped(setting: Any) -> Any:
+    """A stored setting as version 0.1 stored it, with lists for tuples and text for paths. For comparing."""
+    return to_jsonable_python(decoded(setting), fallback=encoded)
+
+
+def default_folder(today: Path, env: str, agent: str) -> Path:
+    """`today`, unless the run exists under the names of version 0.1, which had no hashes."""
+    older = today.parents[2] / path_component(env) / path_component(agent) / today.name
+    return older if older.exists() and not today.exists() else today
+
+
+def manifest(content: Mapping[str, Any], model_file: Path) -> dict[str, Any]:
+    """The content of a `run.json` as today's."""
+    content = _with_todays_settings(content)
+    if content["status"] == "finished" and not content.get("model"):
+        # Version 0.1 kept no checksum of the model. It is a zip archive, which has checksums of its own.
+        with suppress(Exception):  # a damaged archive fails in many ways
+            data = model_file.read_bytes()
+            content["model"] = None if zipfile.ZipFile(io.BytesIO(data)).testzip() else digest(data)
+    return content
+
+
+def model(content: Mapping[str, Any]) -> dict[str, Any]:
+    """The content of a model file as today's."""
+    weights = _weights(content["weights"]) if content["format"] == 1 else content["weights"]
+    return _with_todays_settings(content) | {"weights": weights}
+
+
+def checkpoint(
+    state: dict[str, Any], trainer: "Trainer | None", load_rings: Callable[[Mapping[str, "Ring"]], None]
+) -> dict[str, Any]:
+    """A checkpoint as today's. For format 1, it fills the trainer's rings from what `load_rings` reads."""
+    state = state | {"record": _with_todays_settings(state["record"])}
+    return _with_todays_trainer(state, trainer, load_rings) if trainer and state["format"] == 1 else state
+
+
+def _with_todays_settings(content: Mapping[str, Any]) -> dict[str, Any]:
+    """Converts the configuration and the env spec, which manifests and models hold alike."""
+    spec = dict(content["interface"])
+    if "parts" in spec:
+        spec["components"] = [_component(each) for each in spec.pop("parts")]
+    return {**content, "config": completed(content["config"]), "interface": spec}
+
+
+def _component(stored: dict[str, Any]) -> dict[str, Any]:
+    """Version 0.1 took the shorter outer axis of an image for its channels."""
+    shape = stored["shape"]
+    if stored["kind"] == "image" and len(shape) > 2 and not stored.get("channel_axis"):
+        return stored | {"channel_axis": "first" if shape[-3] < shape[-1] else "last"}
+    return stored
+
+
+def _weights(stored: Mapping[str, Any]) -> dict[str, Any]:
     """The networks of format 1 worked in the env's unit."""
     import torch
 
     return {"value_scale": torch.ones(()), "reward_scale": torch.ones(()), **stored}
 
 
-def checkpoint(
+def _with_todays_trainer(
     state: dict[str, Any], trainer: "Trainer", load_rings: Callable[[Mapping[str, "Ring"]], None]
 ) -> dict[str, Any]:
-    """A checkpoint of format 1 as today's. It fills the trainer's rings from what `load_rings` reads."""
     old, new = state["trainer"], trainer.state_dict()
     writer = old["recorder"]
     if trainer.rings and state["rings"]:
         _replay(old, trainer, load_rings)
-    networks = {name: weights(old["learner"][name]) for name in ("online", "target")}
+    networks = {name: _weights(old["learner"][name]) for name in ("online", "target")}
     new |= {name: old[name] for name in ("frames", "torch", "actor", "envs") if name in old} | {
         "updates": old["updates"]["count"],
         "replay": trainer.replay.state_dict(),
@@ -102,9 +162,7 @@ def _replay(
     replay.steps.written = replay.rings["stamps"].written = records.written
     replay.load_state_dict(old["replay"])
     window, is_open = (np.asarray(old["recorder"][name]) for name in ("window", "open"))
-    trainer.writer.store(
-        _as_steps(window.view(record)[is_open], trainer)
-    )  # those of fewer than n steps so far
+    trainer.writer.store(_as_steps(window.view(record)[is_open], trainer))  # of fewer than n steps so far
 
 
 def _record_dtype(trainer: "Trainer") -> np.dtype:

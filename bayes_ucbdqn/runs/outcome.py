@@ -1,4 +1,4 @@
-"""Records in `run.json` how a process started the run and how it ended, and words the result."""
+"""Records in `run.json` how a process started the run and how it ended, and describes the result."""
 
 import csv
 import platform
@@ -10,29 +10,57 @@ from importlib.metadata import version
 from bayes_ucbdqn.common.errors import InputError, RunError
 from bayes_ucbdqn.common.files import write_atomically
 from bayes_ucbdqn.common.settings import read_toml
-from bayes_ucbdqn.envs.vector_env import EnvFailure
 from bayes_ucbdqn.runs.callbacks import CallbackFailed
 from bayes_ucbdqn.runs.evaluation.scores import describe_score
 from bayes_ucbdqn.runs.loop import Run
-from bayes_ucbdqn.runs.migration import completed
 from bayes_ucbdqn.runs.progress import warn
-from bayes_ucbdqn.runs.resources import Resources
+from bayes_ucbdqn.runs.resources import Resources, naming_a_lack_of_memory
 from bayes_ucbdqn.runs.signals import Stopped
-from bayes_ucbdqn.runs.store.folder import FolderLost, Manifest, RunFolder
+from bayes_ucbdqn.runs.store.folder import FolderLost, Manifest, RunFolder, set_aside
 from bayes_ucbdqn.runs.store.reading import read_log
 
 _LIBRARIES = ("bayes-ucbdqn", "torch", "numpy", "gymnasium", "ale-py")
 
 
-def record_the_start(run: Run, resources: Resources) -> None:
+def train_and_record(run: Run, resources: Resources) -> None:
+    """Trains, and marks the run as finished, stopped or failed."""
+    manifest = run.manifest
+    try:
+        with naming_write_errors(run.folder), naming_a_lack_of_memory():
+            _record_the_start(run, resources)
+            run.train()
+            manifest.status = "finished"
+            run.folder.write_manifest(manifest)
+            return
+    except (Stopped, CallbackFailed, KeyboardInterrupt) as stop:
+        manifest.status = "stopped"
+        run.display.say(f"Stopped by {_cause(stop)}. {_what_is_left(run)}")
+        cause = stop.error if isinstance(stop, CallbackFailed) else stop
+    except BaseException as error:
+        manifest.status = "failed"
+        manifest.error = str(error) if isinstance(error, RunError) else f"{type(error).__name__}: {error}"
+        run.display.say(f"The run has failed. {_what_is_left(run)}")
+        raise
+    finally:
+        if manifest.status != "finished":
+            with suppress(OSError, FolderLost):  # neither may hide the first error
+                if run.logs.is_open:
+                    manifest.logs = run.logs.checksums()
+                run.folder.write_manifest(manifest)
+    raise cause  # out here, so that nothing is chained to a callback's error
+
+
+def _record_the_start(run: Run, resources: Resources) -> None:
     """Writes the settings, adds this process to the manifest, and opens the logs."""
     folder, manifest, config = run.folder, run.manifest, run.plan.config
+    now = config.to_dict()
     versions = {name: version(name) for name in _LIBRARIES} | {"python": platform.python_version()}
     if manifest.starts:
         for name, old in manifest.starts[-1]["versions"].items():
             if versions.get(name) != old:
                 warn(f"the run last used {name} {old}, and this is {versions.get(name)}: results may differ")
-        _keep_an_edited_config(folder, manifest)
+        if _config_is_edited(folder, manifest):
+            set_aside(folder.config)
     manifest.starts.append(
         {
             "time": datetime.now(UTC).isoformat(timespec="seconds"),
@@ -42,8 +70,10 @@ def record_the_start(run: Run, resources: Resources) -> None:
             "versions": versions,
         }
     )
-    manifest.fingerprints = _fingerprints(run)
-    manifest.config, manifest.status, manifest.error = config.to_dict(), "running", None
+    # Code stays known by its first fingerprint, unless a free setting now names other code.
+    same = {key: first for key, first in manifest.fingerprints.items() if manifest.config[key] == now[key]}
+    manifest.fingerprints = {**run.plan.fingerprints, **same}
+    manifest.config, manifest.status, manifest.error = now, "running", None
     manifest.frames = run.trainer.frames
     folder.write_manifest(manifest)
     write_atomically(folder.config, config.to_toml().encode())
@@ -51,56 +81,11 @@ def record_the_start(run: Run, resources: Resources) -> None:
     run.write_checksums()
 
 
-def _fingerprints(run: Run) -> dict[str, str]:
-    """Code stays known by its first fingerprint, unless a free setting now names other code."""
-    before, now = run.manifest.config, run.plan.config.to_dict()
-    kept = {key: first for key, first in run.manifest.fingerprints.items() if before[key] == now[key]}
-    return {**run.plan.fingerprints, **kept}
-
-
-def _keep_an_edited_config(folder: RunFolder, manifest: Manifest) -> None:
+def _config_is_edited(folder: RunFolder, manifest: Manifest) -> bool:
     with suppress(InputError):
-        if (
-            completed(read_toml(folder.config)) | {"keep_replay": manifest.config["keep_replay"]}
-            == manifest.config
-        ):
-            return
-    warn(f"{folder.config} is missing or changed. Writing the run's own settings again")
-    if folder.config.exists():
-        folder.config.replace(folder.config.with_suffix(".toml.old"))
-
-
-@contextmanager
-def recording_the_outcome(run: Run) -> Iterator[None]:
-    """Marks the run as finished, stopped or failed, by how the block ends."""
-    manifest = run.manifest
-    try:
-        with naming_write_errors(run.folder):
-            yield
-            manifest.status = "finished"
-            run.folder.write_manifest(manifest)
-    except (Stopped, CallbackFailed, KeyboardInterrupt) as stop:
-        manifest.status = "stopped"
-        run.display.say(f"Stopped by {_cause(stop)}. {_what_is_left(run)}")
-        raise
-    except BaseException as error:
-        manifest.status = "failed"
-        manifest.error = str(error) if isinstance(error, RunError) else f"{type(error).__name__}: {error}"
-        if isinstance(error, EnvFailure):
-            run.display.say(f"The env has failed. {_what_is_left(run)}")
-        if isinstance(error, CannotWrite):
-            raise RunError(f"{error}. {_what_is_left(run)}") from error.__cause__
-        raise
-    finally:
-        if manifest.status != "finished":
-            with suppress(OSError, FolderLost):  # neither may hide the first error
-                if run.logs.is_open:
-                    manifest.logs = run.logs.checksums()
-                run.folder.write_manifest(manifest)
-
-
-class CannotWrite(RunError):
-    pass
+        written = read_toml(folder.config) | {"keep_replay": manifest.config["keep_replay"]}
+        return not written.items() <= manifest.config.items()
+    return True
 
 
 @contextmanager
@@ -110,7 +95,7 @@ def naming_write_errors(folder: RunFolder) -> Iterator[None]:
     except OSError as error:
         folder.require_own()
         path = error.filename2 or error.filename or folder.path
-        raise CannotWrite(f"cannot write to {path}: {error.strerror or error}") from error
+        raise RunError(f"cannot write to {path}: {error.strerror or error}") from error
 
 
 def _cause(stop: BaseException) -> str:
@@ -136,9 +121,8 @@ def describe_result(folder: RunFolder, unit: str) -> str:
     rows = list(csv.DictReader(read_log(folder, folder.evaluations).decode().splitlines()))
     if not rows:
         return f"Finished after {manifest.frames:,} {unit}, without an evaluation"
-    row = rows[-1]
-    normalized = float(row["human_normalized"]) if row["human_normalized"] else None
+    row = {name: float(cell) for name, cell in rows[-1].items() if cell}
     score = describe_score(
-        int(row["episodes"]), float(row["mean_return"]), normalized, int(row.get("cut") or 0)
+        int(row["episodes"]), row["mean_return"], row.get("human_normalized"), int(row.get("cut", 0))
     )
-    return f"Final score after {int(row['frames']):,} {unit}: {score}"
+    return f"Final score after {row['frames']:,.0f} {unit}: {score}"

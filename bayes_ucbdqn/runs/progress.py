@@ -1,4 +1,4 @@
-"""Progress on stderr: a bar in a terminal, one changing line in a notebook, plain lines elsewhere."""
+"""Progress on stderr: a bar in a terminal, and plain lines elsewhere."""
 
 import os
 import sys
@@ -15,6 +15,7 @@ from rich.progress import BarColumn, Progress, TextColumn
 
 from bayes_ucbdqn.common.scores_text import format_score
 
+_BAR_SECONDS, _LINE_SECONDS = 0.5, 10.0  # between two showings
 _RECENT_EPISODES = 20
 _RATE_WINDOW = 60  # showings over which frames/s is measured
 
@@ -27,17 +28,13 @@ def _surviving_a_closed_stderr() -> Iterator[None]:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
 
 
-def tell(message: str, end: str = "\n") -> None:
+def tell(message: str) -> None:
     with _surviving_a_closed_stderr():
-        print(message, end=end, file=sys.stderr, flush=True)  # rich keeps this above the bar
+        print(message, file=sys.stderr, flush=True)  # rich keeps this above the bar
 
 
 def warn(message: str) -> None:
     tell(f"warning: {message}")
-
-
-def in_notebook() -> bool:
-    return type(sys.stderr).__module__.startswith("ipykernel")
 
 
 class Display:
@@ -45,22 +42,18 @@ class Display:
         self.unit = unit
         self._quiet = quiet
         self._bar: Progress | None = None
-        # Runs in several threads would draw over each other.
-        self._in_place = threading.current_thread() is threading.main_thread() and not quiet
-        self._period = 0.5 if self._in_place and (sys.stderr.isatty() or in_notebook()) else 10.0
-        self._line_width = 0  # of a notebook's unfinished line
         self._scores: deque[float] = deque(maxlen=_RECENT_EPISODES)
         self._marks: deque[tuple[float, int]] = deque(maxlen=_RATE_WINDOW)
 
     def say(self, message: str) -> None:
         if not self._quiet:
-            tell(f"\r{message:{self._line_width}}" if self._line_width else message)
-            self._line_width = 0
+            tell(message)
 
     def start(self, frames: int, total: int) -> None:
         self._total = total
         self._marks.append((monotonic(), frames))
-        if self._in_place and sys.stderr.isatty():
+        # Runs in several threads would draw over each other.
+        if sys.stderr.isatty() and threading.current_thread() is threading.main_thread() and not self._quiet:
             columns = BarColumn(bar_width=None), TextColumn("{task.description}")
             self._bar = Progress(*columns, console=Console(stderr=True), auto_refresh=False, transient=True)
             self._task = self._bar.add_task("starting", total=total, completed=frames)
@@ -71,8 +64,8 @@ class Display:
         self._scores.append(score)
 
     def show(self, frames: int) -> None:
-        now = monotonic()
-        if now - self._marks[-1][0] < self._period or frames == self._marks[-1][1]:
+        now, period = monotonic(), _BAR_SECONDS if self._bar else _LINE_SECONDS
+        if now - self._marks[-1][0] < period or frames == self._marks[-1][1]:
             return
         then, frames_then = self._marks[0]
         self._marks.append((now, frames))
@@ -83,9 +76,6 @@ class Display:
         if self._bar:
             with _surviving_a_closed_stderr():
                 self._bar.update(self._task, completed=frames, description=text, refresh=True)
-        elif self._in_place and in_notebook():
-            self._line_width = max(self._line_width, len(text))
-            tell(f"\r{text:{self._line_width}}", end="")
         else:
             self.say(text)
 
@@ -93,5 +83,3 @@ class Display:
         if self._bar:
             with _surviving_a_closed_stderr():
                 self._bar.stop()
-        if self._line_width:
-            tell("")

@@ -2,25 +2,17 @@
 
 import math
 import os
-from collections.abc import Callable, Iterator
+import shutil
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
 
 import torch
-from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
 
 from bayes_ucbdqn.common.env_spec import EnvSpec
 from bayes_ucbdqn.common.errors import InputError, RunError
-from bayes_ucbdqn.common.machine import (
-    available_memory,
-    format_bytes,
-    nvidia_gpu,
-    usable_cores,
-)
+from bayes_ucbdqn.common.machine import available_memory, format_bytes, usable_cores
 from bayes_ucbdqn.deep.devices import CPU, find_device
-from bayes_ucbdqn.deep.networks.q_network import QNetwork
 from bayes_ucbdqn.deep.replay import ReplayShape
 from bayes_ucbdqn.runs.config.plan import Plan
 from bayes_ucbdqn.runs.config.schema import Config
@@ -32,8 +24,7 @@ _HEADROOM_BYTES = 150_000_000  # for the envs and for saving; Python and torch a
 _CUDA_RESERVE_BYTES = 2_000_000_000
 _PROCESS_BYTES = 600_000_000  # Python, torch and the emulators
 _WEIGHT_COPIES = 9  # both networks, two moments and the gradient, and four of them again during a save
-_BATCH_COPIES = 2  # a state and the next one, or an activation and its gradient
-_FACTORIES = (torch.empty, torch.zeros, torch.ones, torch.rand, torch.randn, torch.arange)
+_SMALLER_NETWORK = "Lower heads, hidden_units or mlp_units, or make the env's spaces smaller"
 
 
 @dataclass(frozen=True)
@@ -42,95 +33,23 @@ class Needs:
 
     replay: ReplayShape
     weight_bytes: int
-    batch_bytes: int = 0  # what an update holds besides the weights
 
     @classmethod
     def of(cls, plan: Plan, spec: EnvSpec) -> "Needs":
-        config = plan.config
-        try:
-            # A generous limit, since a study may be sized on a smaller machine than it runs on.
-            with keeping_torch_generators(), _Allowance(available_memory() // 4):
-                network = plan.network(spec)
-        except _Exceeded as exceeded:
-            raise network_too_large(spec, _WEIGHT_COPIES * exceeded.args[0]) from None
-        with keeping_torch_generators():
-            state_bytes = _bytes_per_state(network, plan)
-        weight_bytes = sum(each.nbytes for each in network.state_dict().values())
-        batch_bytes = _BATCH_COPIES * max(config.batch_size, config.num_envs) * state_bytes
-        return cls(plan.replay_shape(spec), weight_bytes, batch_bytes)
+        # The network is sized by building it. One weight for each input shows a space that is far too large.
+        inputs = sum(sum(each.counts) or math.prod(each.shape) for each in spec.components)
+        _require_room_for_a_network(spec, _WEIGHT_COPIES * torch.float32.itemsize * inputs)
+        with keeping_torch_generators(), naming_a_lack_of_memory(InputError):
+            weights = plan.network(spec).state_dict()
+        return cls(plan.replay_shape(spec), sum(each.nbytes for each in weights.values()))
 
     @property
     def network_bytes(self) -> int:
         return _WEIGHT_COPIES * self.weight_bytes
 
     @property
-    def bytes_without_replay(self) -> int:
-        return _PROCESS_BYTES + self.network_bytes + self.batch_bytes
-
-    @property
     def total_bytes(self) -> int:
-        return self.bytes_without_replay + self.replay.nbytes
-
-
-def network_too_large(spec: EnvSpec, least_bytes: int) -> InputError:
-    values = sum(sum(each.counts) or math.prod(each.shape) for each in spec.components)
-    return InputError(
-        f"a network for {values:,} inputs and {spec.actions:,} actions needs at least "
-        f"{format_bytes(least_bytes)} to train, but {format_bytes(available_memory())} of memory is free. "
-        "Lower heads, hidden_units or mlp_units, or make the env's spaces smaller"
-    )
-
-
-class _Exceeded(BaseException):
-    """A network is too large. As an `Exception` it would be taken for a fault of the user's torso."""
-
-
-class _Allowance(TorchFunctionMode):
-    """Raises `_Exceeded` just before the tensors that its block creates pass a limit.
-
-    Torch's meta device would size a network too, but its first use imports the compiler, which takes seconds.
-    """
-
-    def __init__(self, most_bytes: int) -> None:
-        self._most_bytes = most_bytes
-        self._bytes = 0
-
-    def __torch_function__(
-        self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        kwargs = kwargs or {}
-        if function in _FACTORIES and args:
-            sizes = args[:1] if function is torch.arange else args
-            shape = sizes[0] if isinstance(sizes[0], tuple | list) else sizes
-            self._bytes += int(math.prod(shape)) * (kwargs.get("dtype") or torch.float32).itemsize
-            if self._bytes > self._most_bytes:
-                raise _Exceeded(self._bytes)
-        return function(*args, **kwargs)
-
-
-@torch.no_grad()
-def _bytes_per_state(network: QNetwork, plan: Plan) -> int:
-    """The bytes of one state with its activations in every layer. Refuses a torso that fails on a batch."""
-    config, count = plan.config, 2
-    stacks = torch.zeros(count, config.frame_stack, network.spec.observation_bytes, dtype=torch.uint8)
-    inputs = network.unpack(stacks)
-    held: list[Tensor] = [stacks, *inputs]
-
-    def hold(module: nn.Module, arguments: Any, output: Any) -> None:
-        if isinstance(output, Tensor):
-            held.append(output)
-
-    for module in network.modules():
-        module.register_forward_hook(hold)
-    try:
-        found = len(network(inputs))
-    except Exception as error:
-        raise InputError(
-            f"the torso {config.torso} fails on a batch: {type(error).__name__}: {error}"
-        ) from error
-    if found != count:
-        raise InputError(f"the torso {config.torso} must keep the batch's axis: it made {found} of {count}")
-    return sum({each.data_ptr(): each.nbytes for each in held}.values()) // count
+        return _PROCESS_BYTES + self.network_bytes + self.replay.nbytes
 
 
 @dataclass(frozen=True)
@@ -147,66 +66,53 @@ def claim_resources(plan: Plan, spec: EnvSpec) -> Resources:
     device = choose_device(config.device)
     if config.replay_device == "cuda" and device.type != "cuda":
         raise InputError(f"replay_device = 'cuda' needs a CUDA device, but the run is on {device}")
+    _require_room_for_a_network(spec, _HEADROOM_BYTES + needs.network_bytes)
     replay_device, room = CPU, available_memory() - _HEADROOM_BYTES - needs.network_bytes
-    if room < 0:
-        raise network_too_large(spec, _HEADROOM_BYTES + needs.network_bytes)
     if device.type == "cuda":
-        room_on_device = torch.cuda.mem_get_info(device)[0] - needs.network_bytes
-        room_on_device = _beside_the_batch(room_on_device, needs, config) - _CUDA_RESERVE_BYTES
+        room_on_device = torch.cuda.mem_get_info(device)[0] - needs.network_bytes - _CUDA_RESERVE_BYTES
         fits = needs.replay.nbytes <= room_on_device
         if config.replay_device == "cuda" or (config.replay_device == "auto" and fits):
             replay_device, room = device, max(0, room_on_device)
-    else:
-        room = _beside_the_batch(room, needs, config)
     if needs.replay.nbytes > room:
         fitting = int(config.replay_steps * 0.95 * room / needs.replay.nbytes)
+        remedy = "Use less of the dataset" if config.data else f"Lower it: --set replay_steps={fitting}"
         raise InputError(
-            f"a replay of {config.replay_steps:,} steps needs {format_bytes(needs.replay.nbytes)}, but "
-            f"{format_bytes(room)} is free for it. Lower replay_steps: --set replay_steps={fitting}"
+            f"a replay buffer of {config.replay_steps:,} steps needs {format_bytes(needs.replay.nbytes)}, "
+            f"but {format_bytes(room)} is free for it. {remedy}"
         )
     return Resources(device, choose_threads(config, spec), needs.replay, replay_device)
 
 
-def _beside_the_batch(room: int, needs: Needs, config: Config) -> int:
-    if needs.batch_bytes > room:
+def _require_room_for_a_network(spec: EnvSpec, least_bytes: int) -> None:
+    if least_bytes > (free := available_memory()):
         raise InputError(
-            f"a batch of {config.batch_size:,} needs {format_bytes(needs.batch_bytes)}, but "
-            f"{format_bytes(max(0, room))} is free for it. Lower batch_size, or make the network smaller"
+            f"a network for this env ({spec.in_words()}) needs at least {format_bytes(least_bytes)} to "
+            f"train, but {format_bytes(free)} of memory is free. {_SMALLER_NETWORK}"
         )
-    return room - needs.batch_bytes
 
 
 def choose_device(name: str) -> torch.device:
-    """`find_device`, with the remedy if the machine has an NVIDIA GPU that torch cannot use."""
-    wants_cuda = name == "auto" or name.startswith("cuda")
-    if wants_cuda and not torch.cuda.is_available() and (gpu := nvidia_gpu()):
-        cuda = torch.version.cuda
-        reason = (
-            f"needs a driver for CUDA {cuda}, and the driver is {gpu[1]}"
-            if cuda
-            else "was built without CUDA"
+    """`find_device`, with a warning if `auto` passes over a GPU that torch cannot use."""
+    device = find_device(name)
+    is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1", "NoDevFiles")
+    if name == "auto" and device == CPU and shutil.which("nvidia-smi") and not is_hidden:
+        warn(
+            f"this machine has NVIDIA's driver, but torch {torch.__version__} finds no GPU, so the run is on "
+            "the CPU. Install a torch for the CUDA version that nvidia-smi shows, or pass --device cpu"
         )
-        problem = (
-            f"this machine has a GPU ({gpu[0]}), but torch {torch.__version__} cannot use it: it {reason}. "
-            f"{'Update the driver, or install' if cuda else 'Install'} a torch for the CUDA version that "
-            "nvidia-smi shows (https://pytorch.org/get-started/locally/)"
-        )
-        if name != "auto":
-            raise InputError(problem)
-        warn(f"{problem}. Training on the CPU; with --device cpu this is not repeated")
-    return find_device(name)
+    return device
 
 
 @contextmanager
-def naming_a_lack_of_memory() -> Iterator[None]:
-    """Makes a failed allocation a `RunError`. Our check is an estimate, and others take memory too."""
+def naming_a_lack_of_memory(kind: type[Exception] = RunError) -> Iterator[None]:
+    """Turns a failed allocation into a plain error. The estimate leaves out a batch, and other programs."""
     try:
         yield
     except (MemoryError, RuntimeError) as error:
         on_the_cpu = "can't allocate memory" in str(error)  # torch has no class for it
         if not on_the_cpu and not isinstance(error, MemoryError | torch.OutOfMemoryError):
             raise
-        raise RunError("out of memory. Lower batch_size, replay_steps or the network's size") from error
+        raise kind(f"out of memory. {_SMALLER_NETWORK}. Or lower batch_size or replay_steps") from error
 
 
 def choose_threads(config: Config, spec: EnvSpec) -> int:

@@ -11,9 +11,9 @@ from bayes_ucbdqn.common.plugins import reference_to
 from bayes_ucbdqn.deep.trainer import Trainer
 from bayes_ucbdqn.envs.source import EnvSource, find_env, find_stored_env
 from bayes_ucbdqn.envs.vector_env import StopRule
-from bayes_ucbdqn.runs.config.plan import Plan, fingerprints_of, new_plan, require_a_stop_rule, stored_plan
+from bayes_ucbdqn.runs.config.plan import Plan, fingerprints_of, new_plan, stored_plan
 from bayes_ucbdqn.runs.progress import warn
-from bayes_ucbdqn.runs.resources import Resources, claim_resources
+from bayes_ucbdqn.runs.resources import Resources
 from bayes_ucbdqn.runs.trainers import online_trainer
 
 
@@ -26,8 +26,6 @@ class Task(Protocol):
 
     def spec(self, plan: Plan, stored: EnvSpec | None) -> EnvSpec:
         """It refuses what does not fit the `stored` one of a run that goes on."""
-
-    def claim(self, plan: Plan, spec: EnvSpec) -> Resources: ...
 
     def trainer(self, plan: Plan, spec: EnvSpec, resources: Resources) -> AbstractContextManager[Trainer]:
         """The first call that may take long or allocate much. All before it only check."""
@@ -56,8 +54,6 @@ class OnlineTask:
         self._env = env = self._named.for_run(given, stored)
         self.name = env.name
         plan = new_plan(env, given) if stored is None else stored_plan(stored, {**given, "env": env.name})
-        if not (stored and stored["stop_when_solved"]):
-            require_a_stop_rule(env, plan.config, given)
         if env.factory and not env.is_instance and env.name == reference_to(env.factory):
             plan = replace(plan, fingerprints={**plan.fingerprints, **fingerprints_of({"env": env.factory})})
         self._evaluation_env = env
@@ -82,9 +78,6 @@ class OnlineTask:
         for note in notes:
             warn(note)
         return spec
-
-    def claim(self, plan: Plan, spec: EnvSpec) -> Resources:
-        return claim_resources(plan, spec)
 
     @contextmanager
     def trainer(self, plan: Plan, spec: EnvSpec, resources: Resources) -> Iterator[Trainer]:

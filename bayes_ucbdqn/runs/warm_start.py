@@ -68,10 +68,6 @@ class WarmStart:
     def fitted_spec(self, spec: EnvSpec) -> EnvSpec:
         """`spec`, with observations read as the weights learnt them. Refuses an env that differs."""
         theirs = EnvSpec(**self._model["interface"])
-        had, has = ([each.path for each in one.components] for one in (theirs, spec))
-        if had != has and all(had + has):
-            keys = [", ".join(".".join(map(str, path)) for path in paths) for paths in (had, has)]
-            raise self._misfit(f"they take the observation's keys {keys[0]} in this order, not {keys[1]}")
         try:
             require_fit(theirs.model_copy(update={"masked": spec.masked}), spec)  # masks have no weights
         except InputError as error:

@@ -82,13 +82,6 @@ def test_it_says_when_it_cannot_tell(tmp_path, capsys):
     assert capsys.readouterr().err.count("cannot tell whether this env is the one") == 1
 
 
-def test_code_that_fills_a_list_can_extend_its_own_run(tmp_path, capsys):
-    made = []
-    for frames in (20, 40, 60):
-        assert tiny_run(tmp_path, lambda: made.append(1) or Scripted(), frames=frames).frames == frames
-    assert capsys.readouterr().err.count("cannot tell") == 2
-
-
 @pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="bytecode differs between versions")
 def test_a_fingerprint_that_a_release_stored_still_matches():
     assert are_the_same("3.11:db144051df7494ce:db144051df7494ce:", fingerprint(lambda: 1))

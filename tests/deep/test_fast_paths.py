@@ -154,7 +154,7 @@ def traces_on_meta(agent, **overrides):
         Component(path=(1,), kind="vector", shape=(3,), dtype="float32"),
         Component(path=(2,), kind="discrete", shape=(), dtype="int32", starts=(0,), counts=(5,)),
     )
-    spec = EnvSpec(parts=parts, actions=4, masked=True)
+    spec = EnvSpec(components=parts, actions=4, masked=True)
     network = QNetwork(spec, 4, settings, find_torso(settings), agent.head).to(META)
     setup = setup_for(network, agent, settings, frame_stack=4)
     with patch.object(Trainer, "_try_views"):  # which reads values

@@ -163,7 +163,7 @@ def test_rewards_are_clipped_for_learning_and_not_for_the_score():
 
 @pytest.mark.parametrize("agent", AGENTS.values(), ids=AGENTS)
 def test_a_million_atari_steps_fit_in_7_3_gb(agent):
-    screen = EnvSpec(parts=[Component(path=(), kind="image", shape=(84, 84), dtype="uint8")], actions=18)
+    screen = EnvSpec(components=[Component(path=(), kind="image", shape=(84, 84), dtype="uint8")], actions=18)
     shape = replay_shape(agent, AgentSettings(n_step=10), screen, envs=16, frame_stack=4)
     codes = 0.2e9 if agent is AGENTS["count-dqn"] else 0
     assert 7.056e9 < shape.nbytes - codes <= 7.3e9

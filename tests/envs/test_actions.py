@@ -39,10 +39,10 @@ class Then(Fixed):
         Fixed(WITH_MASK, {"state": 0, "action_mask": [1.0, 0.0, 1.0]}),
     ],
 )
-def test_a_mask_ends_the_row_and_is_no_input(env):
+def test_a_mask_ends_the_observation_and_is_no_input(env):
     spec, step = first_step(env)
     assert (spec.masked, len(spec.components)) == (True, 1)
-    assert step.rows.tolist() == [[0, 0, 0, 0, 0, 1, 0]]
+    assert step.observations.tolist() == [[0, 0, 0, 0, 0, 1, 0]]
 
 
 def offering(name, value):
@@ -70,7 +70,7 @@ def keyed(name, space, value, **more):
     ],
 )
 def test_a_mask_is_found_under_its_usual_names(env):
-    assert first_step(env)[1].rows.tolist() == [[0, 0, 0, 0, 0, 1, 0]]
+    assert first_step(env)[1].observations.tolist() == [[0, 0, 0, 0, 0, 1, 0]]
     assert not first_step(env, mask_key="action_mask")[0].masked  # as stored runs have it
 
 
@@ -92,7 +92,7 @@ def test_what_only_has_the_name_of_a_mask_is_none(env):
 
 def test_an_explicit_mask_comes_before_a_guessed_one():
     spec, step = first_step(keyed("mask", spaces.MultiBinary(3), [0, 1, 1], info={"action_mask": [1, 0, 1]}))
-    assert (len(spec.components), step.rows[0, -3:].tolist()) == (2, [0, 1, 0])
+    assert (len(spec.components), step.observations[0, -3:].tolist()) == (2, [0, 1, 0])
 
 
 def test_the_setting_names_a_mask_or_turns_it_off():
@@ -143,7 +143,7 @@ def test_an_env_with_dict_actions_trains_and_is_masked(tmp_path):
 def test_a_stacked_mask_is_the_newest():
     env = Fixed(WITH_MASK, {"state": 0, "action_mask": np.int8([1, 0, 1])})
     _, step = first_step(gymnasium.wrappers.FrameStackObservation(env, 4, padding_type="zero"))
-    assert step.rows[0, -3:].tolist() == [0, 1, 0]
+    assert step.observations[0, -3:].tolist() == [0, 1, 0]
 
 
 @pytest.mark.parametrize(
@@ -165,7 +165,7 @@ def test_a_mask_that_cannot_be_obeyed_is_an_error(mask, cause):
 def test_the_last_state_needs_no_legal_action(mask, ending):
     _, step = first_step(Then(mask, **ending), max_episode_frames=0 if ending else 1)
     assert step.ended[0]
-    assert not step.rows[0, -3:].any()
+    assert not step.observations[0, -3:].any()
 
 
 def test_a_mask_that_reset_lacks_is_not_ignored_in_silence(capsys):
@@ -179,7 +179,7 @@ def test_a_run_without_masks_goes_on_without_them(env):
     stored = describe(env.observation_space, env.action_space, masks=False)
     spec, step = first_step(env, stored=stored)
     assert spec == stored
-    assert step.rows.shape == (1, stored.observation_bytes)
+    assert step.observations.shape == (1, stored.observation_bytes)
 
 
 def test_a_run_with_masks_needs_them():

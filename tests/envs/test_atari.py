@@ -30,8 +30,8 @@ def test_every_game_resets_and_steps(game):
     simulator = started(game)
     for action in range(simulator.spec.actions):
         result = step(simulator, action)
-    assert result.rows.shape == (1, 84 * 84)
-    assert result.rows.any()
+    assert result.observations.shape == (1, 84 * 84)
+    assert result.observations.any()
     assert not result.ended.any()
 
 
@@ -99,7 +99,7 @@ def test_breakout_without_fire_is_truncated():
 def test_only_the_protocol_makes_seeds_differ(settings, differ):
     def play(seed):
         simulator = started("freeway", seed, **settings)
-        return [step(simulator, 1 + t % 2).rows.tobytes() for t in range(40)]
+        return [step(simulator, 1 + t % 2).observations.tobytes() for t in range(40)]
 
     assert (play(1) != play(2)) == differ
 
@@ -152,10 +152,10 @@ def test_the_score_counts_on_past_a_wrap_and_real_losses_stay(monkeypatch, rewar
     assert sum(simulator.recv().rewards.item() for _ in rewards) == score
 
 
-def test_the_picture_shows_the_game_that_is_played():
+def test_the_frame_shows_the_game_that_is_played():
     simulator = started("pong", render=True, sticky_actions=0.25)
     for action in np.random.default_rng(0).integers(6, size=150):
-        paddle = step(simulator, action).rows.reshape(84, 84)[16:75, 74] > 120
+        paddle = step(simulator, action).observations.reshape(84, 84)[16:75, 74] > 120
         shown = simulator.render()[40:188, 141, 1] > 150
         if paddle.sum() > 4:
             assert np.flatnonzero(shown).mean() == pytest.approx(2.5 * np.flatnonzero(paddle).mean(), abs=4)
@@ -176,7 +176,7 @@ def test_a_game_that_is_stepped_by_itself_plays_as_in_the_vector_env():
         games.start()
         for step in range(120):
             games.send(np.array([1 + step % 3]))
-            yield games.recv()[0].rows.tobytes()
+            yield games.recv()[0].observations.tobytes()
         games.vector_env.close()
 
     assert list(rows()) == list(rows(env_processes=True))

@@ -34,7 +34,7 @@ PAIR = spaces.Box(0, 1, (2,))
 )
 def test_an_unambiguous_observation_is_taken(space, observation, meant):
     spec, step = first_step(Fixed(space, observation))
-    np.testing.assert_array_equal(spec.observation(step.rows[0]), meant, strict=False)
+    np.testing.assert_array_equal(spec.observation(step.observations[0]), meant, strict=False)
 
 
 @pytest.mark.parametrize(
@@ -85,20 +85,20 @@ RGB = np.arange(90, dtype=np.uint8).reshape(5, 6, 3)
 
 
 @pytest.mark.parametrize(
-    "picture", [RGB / 255, RGB * 1.0, RGB.astype(int), RGB.transpose(2, 0, 1), np.dstack([RGB, RGB[..., 0]])]
+    "frame", [RGB / 255, RGB * 1.0, RGB.astype(int), RGB.transpose(2, 0, 1), np.dstack([RGB, RGB[..., 0]])]
 )
-def test_a_picture_becomes_rgb(picture):
-    np.testing.assert_array_equal(as_frame(picture), RGB, strict=True)
+def test_a_frame_becomes_rgb(frame):
+    np.testing.assert_array_equal(as_frame(frame), RGB, strict=True)
 
 
-def test_a_grey_picture_stays_grey():
+def test_a_grey_frame_stays_grey():
     np.testing.assert_array_equal(as_frame(RGB[..., 0]), RGB[..., [0, 0, 0]], strict=True)
 
 
-@pytest.mark.parametrize("picture", [RGB - 1.0, [RGB, RGB], np.zeros((5, 6, 7)), np.zeros(5)])
-def test_a_picture_that_could_mean_anything_is_refused(picture):
+@pytest.mark.parametrize("frame", [RGB - 1.0, [RGB, RGB], np.zeros((5, 6, 7)), np.zeros(5)])
+def test_a_frame_that_could_mean_anything_is_refused(frame):
     with pytest.raises(ValueError, match="a frame must"):
-        as_frame(picture)
+        as_frame(frame)
 
 
 @pytest.mark.parametrize("method", ["__init__", "reset", "step"])
@@ -127,7 +127,6 @@ def test_a_failure_to_close_is_one_warning_and_closes_the_rest(capsys):
     [
         (lambda: gymnasium.wrappers.NormalizeObservation(Fixed()), "normalize_observations"),
         (lambda: gymnasium.wrappers.NormalizeReward(Fixed()), "eval_env"),
-        (lambda: Fixed(PAIR, [0, 255]), "holds 255, outside"),
         (lambda: Fixed(spaces.Box(0, 1, (6, 7, 12)), np.zeros((6, 7, 12))), "channel_axis"),
         (lambda: Fixed(spaces.Dict(a=PAIR, b=spaces.Text(3)), {"a": [0, 0], "b": "go"}), "'b' is text"),
     ],

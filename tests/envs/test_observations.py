@@ -8,6 +8,7 @@ from bayes_ucbdqn.common.env_spec import Component, EnvSpec
 from bayes_ucbdqn.deep.networks.inputs import unpack
 from bayes_ucbdqn.envs.observations import describe
 from bayes_ucbdqn.envs.settings import EnvSettings
+from bayes_ucbdqn.runs import migration
 from tests.support.envs import Fixed, first_step
 
 
@@ -66,7 +67,7 @@ def test_symbols_become_one_hot_channels():
     cells = Component(
         path=(), kind="symbols", shape=(2, 4, 3), dtype="uint8", counts=(3, 2, 4), channel_axis="last"
     )
-    spec = EnvSpec(parts=[cells], actions=2, masked=True)
+    spec = EnvSpec(components=[cells], actions=2, masked=True)
     stack = np.random.default_rng(0).integers(cells.counts, size=(2, 2, 4, 3))
     [image] = unpack(torch.from_numpy(spec.pack(stack, [1, 0])[None]), spec)
     codes = [np.eye(count)[grid[..., entry]] for grid in stack for entry, count in enumerate(cells.counts)]
@@ -76,7 +77,7 @@ def test_symbols_become_one_hot_channels():
         spec.pack(stack + 1)
 
 
-def test_a_row_gives_its_observation_back():
+def test_unpacking_gives_the_observation_back():
     inner = spaces.Tuple([spaces.Discrete(3, start=-1), spaces.MultiDiscrete([2, 5], start=[7, 0])])
     space = spaces.Dict(a=inner, b=spaces.Box(0, 255, (3, 3, 2), np.uint8), c=spaces.Box(-1, 1, (3,)), seed=0)
     space["action_mask"] = spaces.MultiBinary(2)
@@ -109,9 +110,11 @@ def test_which_axis_holds_the_channels(shape, axis, seen):
     ("shape", "kind", "seen"), [((8, 8, 12), "image", (8, 8, 12)), ((4, 9, 7, 3), "vector", (756,))]
 )
 def test_an_older_run_keeps_its_reading(shape, kind, seen):
-    stored = EnvSpec(parts=[{"path": [], "kind": kind, "shape": shape, "dtype": "float32"}], actions=3)
+    interface = {"parts": [{"path": [], "kind": kind, "shape": shape, "dtype": "float32"}], "actions": 3}
+    model = migration.model({"format": 1, "config": {}, "weights": {}, "interface": interface})
+    stored = EnvSpec(**model["interface"])
     spec, step = first_step(Fixed(spaces.Box(0, 1, shape), np.zeros(shape)), stored=stored)
-    assert unpack(torch.from_numpy(step.rows[None]), spec)[0].shape[1:] == seen
+    assert unpack(torch.from_numpy(step.observations[None]), spec)[0].shape[1:] == seen
     with pytest.raises(InputError, match=r"other observations or actions .*\(8, 8, 11\)"):
         first_step(Fixed(spaces.Box(0, 1, (8, 8, 11))), stored=stored)
 

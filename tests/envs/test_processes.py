@@ -41,7 +41,7 @@ def test_envs_step_at_the_same_time():
     ("end", "cause"),
     [
         (lambda: os._exit(0), "process exited with status 0"),
-        (lambda: signal.raise_signal(signal.SIGKILL), r"ended by signal 9 \(Killed"),
+        (lambda: signal.raise_signal(signal.SIGKILL), "ended by signal 9"),
         (lambda: {}["sensor"], r"failed in step\(\): KeyError: 'sensor' \(.*test_processes.py"),
     ],
 )

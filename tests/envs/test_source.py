@@ -84,7 +84,7 @@ def test_a_wrapped_atari_game_keeps_its_protocol():
     native, _ = first_step("pong", screen_pooling=2)
     spec, step = first_step("pong", screen_pooling=2, wrappers="gymnasium:Wrapper")
     assert spec == native
-    assert step.rows.any()
+    assert step.observations.any()
 
 
 def odd_starts():

@@ -7,6 +7,7 @@ from bayes_ucbdqn import InputError
 from bayes_ucbdqn.offline import arrays
 from bayes_ucbdqn.offline.task import OfflineTask, open_dataset
 from bayes_ucbdqn.offline.trainer import OfflineTrainer
+from bayes_ucbdqn.runs.resources import claim_resources
 from bayes_ucbdqn.runs.trainers import new_trainer
 from tests.support.logs import tiny_offline, walk
 
@@ -16,7 +17,7 @@ def transitions(log, fill, lives=False, **settings):
     task = OfflineTask(log)
     plan = task.plan({"device": "cpu", **settings}, None)
     spec = task.spec(plan, None)
-    trainer = new_trainer(OfflineTrainer, plan, spec, task.claim(plan, spec))
+    trainer = new_trainer(OfflineTrainer, plan, spec, claim_resources(plan, spec))
     pieces = open_dataset(log).read(spec)
     fill(trainer, (each._replace(life_lost=lives & (each.rewards > 1)) for each in pieces), lambda: None)
     batch = trainer.replay.gather(trainer.replay.slots())

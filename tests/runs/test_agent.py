@@ -36,8 +36,6 @@ def test_evaluate_takes_an_agent_or_a_path_and_repeats_the_final_evaluation(agen
     assert vars(other) == json.loads(cli("evaluate", agent.folder, *flags).out)
     shorter = partial(gymnasium.make, "CartPole-v1", max_episode_steps=3)
     assert bayes_ucbdqn.evaluate(agent, env=shorter).returns == [3, 3]
-    with pytest.raises(InputError, match="a trained agent or a run's path"):
-        bayes_ucbdqn.evaluate(None)
 
 
 def test_an_agent_remembers_the_code_that_it_was_trained_with_and_a_folder_does_not(tmp_path):
@@ -99,7 +97,7 @@ def test_a_mask_binds_any_agent_and_a_bad_one_is_named(agent):
     for call, message in [
         (partial(agent.act, state, [0, 0]), "allows no action"),
         (partial(agent.act, state, [1, 1, 1]), "needs 2 entries"),
-        (partial(agent.act, (state, {})), r"reset returns \(observation, info\)"),
+        (partial(agent.act, (state, {})), "must be a number or an array of numbers"),
         (partial(agent.act, [state, state]), "act_batch"),
         (partial(agent.act_batch, [state], [[1, 1], [1, 1]]), r"1 observation\(s\) came with 2 mask"),
     ]:

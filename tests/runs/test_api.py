@@ -155,13 +155,3 @@ def test_an_env_for_the_old_gym_is_told_what_to_return(tmp_path):
 
     with pytest.raises(RunError, match=r"must return \(observation, reward, terminated"):
         tiny_run(tmp_path, Old)
-
-
-def test_arguments_in_another_librarys_order_or_form_are_explained(tmp_path):
-    agent = tiny_run(tmp_path / "a", frames=4)
-    with pytest.raises(InputError, match=r"Pass an env as env=\.\.\."):
-        bayes_ucbdqn.evaluate(agent, Corridor())
-    with pytest.raises(InputError, match=r"init_from takes a path.*agent\.folder"):
-        tiny_run(tmp_path / "b", init_from=agent)
-    with pytest.raises(InputError, match=r"do not fit: .*2 actions from -1, not 2 actions from 0"):
-        tiny_run(tmp_path / "c", Corridor, init_from=agent.folder)

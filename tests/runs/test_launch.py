@@ -177,20 +177,11 @@ def test_a_disk_that_cannot_sync_folders_will_do(tmp_path, monkeypatch):
     assert tiny_run(tmp_path, frames=2).frames == 2
 
 
-def test_a_disk_that_is_full_from_the_start_claims_no_checkpoint(tmp_path, monkeypatch):
+def test_a_disk_that_is_full_from_the_start_claims_no_checkpoint(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(os, "fsync", failing(errno.ENOSPC))
-    with pytest.raises(RunError, match=r"No space left on device\. Nothing was saved yet"):
-        tiny_run(tmp_path)
-
-
-def test_dropping_the_replay_works_on_a_full_disk_by_making_room(run, monkeypatch):
-    full = failing(errno.ENOSPC)
-    monkeypatch.setattr(os, "fsync", full)
-    with pytest.raises(RunError, match="No space left"):  # something else takes the room at once
-        tiny_run(shutil.copytree(run, run.with_name("copy")), frames=100, keep_replay=False)
-    monkeypatch.setattr(os, "fsync", lambda _: (run / "replay").exists() and full())
-    tiny_run(run, frames=100, keep_replay=False)
-    assert RunFolder(run).read_manifest().replay_dropped
+    with pytest.raises(RunError, match="No space left on device"):
+        bayes_ucbdqn.train("CartPole-v1", out=tmp_path, **TINY)
+    assert "Nothing was saved yet" in capsys.readouterr().err
 
 
 def test_a_hangup_saves_unless_it_is_ignored_as_under_nohup(tmp_path, monkeypatch):

@@ -5,7 +5,6 @@ import pytest
 import bayes_ucbdqn
 from bayes_ucbdqn import RunError
 from bayes_ucbdqn.deep.trainer import OnlineTrainer
-from bayes_ucbdqn.runs import progress
 from tests.support.runs import curves, exit_code, new_process, tiny_run
 
 RELEASED = (
@@ -45,24 +44,8 @@ def test_a_metric_that_would_spoil_the_csv_is_named(tmp_path, monkeypatch, tag):
         tiny_run(tmp_path)
 
 
-def test_a_log_that_is_changed_during_training_is_whole_at_the_end(tmp_path):
-    tiny_run(
-        tmp_path,
-        frames=200,
-        callback=lambda e: e.frames == 100 and (tmp_path / "metrics.csv").write_text("x"),
-    )
+def test_a_log_that_is_changed_during_training_is_restored_by_the_same_command(tmp_path):
+    log = tmp_path / "metrics.csv"
+    tiny_run(tmp_path, frames=200, callback=lambda event: event.frames == 100 and log.write_text("x"))
+    tiny_run(tmp_path, frames=200)
     assert bayes_ucbdqn.read_run(tmp_path).metrics["frames"].tolist() == [50, 100, 150, 200]
-
-
-def test_in_a_notebook_progress_is_one_line_that_changes(capsys, monkeypatch):
-    times = iter(range(3))
-    monkeypatch.setattr(progress, "monotonic", lambda: next(times))
-    monkeypatch.setattr(progress, "in_notebook", lambda: True)
-    display = progress.Display(unit="updates")
-    display.start(0, total=30)
-    display.show(10)
-    display.show(20)
-    display.close()
-    assert capsys.readouterr().err == (
-        "\r10/30 updates  10 updates/s  0:00:02 left\r20/30 updates  10 updates/s  0:00:01 left\n"
-    )

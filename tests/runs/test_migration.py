@@ -14,11 +14,12 @@ import bayes_ucbdqn
 from bayes_ucbdqn.common.files import DamagedFile, digest
 from bayes_ucbdqn.deep.trainer import Trainer
 from bayes_ucbdqn.deep.writer import ReplayWriter
+from bayes_ucbdqn.envs.kwargs import encoded
 from bayes_ucbdqn.envs.source import find_env
 from bayes_ucbdqn.runs.config import plan
 from bayes_ucbdqn.runs.config.schema import Config
 from bayes_ucbdqn.runs.migration import MEANT_WHEN_MISSING
-from bayes_ucbdqn.runs.store.folder import RunFolder
+from bayes_ucbdqn.runs.store.folder import RunFolder, conflicts
 from bayes_ucbdqn.runs.store.reading import check_results
 from tests.support.runs import rows, weights
 
@@ -51,6 +52,15 @@ def test_a_model_without_a_checksum_in_the_manifest_is_checked_as_an_archive(tmp
     folder.model.write_bytes(folder.model.read_bytes().replace(b"FrozenLake", b"FrozenCake"))
     with pytest.raises(DamagedFile, match=r"model\.pt"):
         check_results(folder)
+
+
+def test_arguments_that_were_stored_without_their_types_still_match():
+    stored = {"env_kwargs": {"size": [8, 8], "map": "a.txt", "cells": {"1": "wall"}}}
+    given = {"size": (8, 8), "map": Path("a.txt"), "cells": {1: "wall"}}
+    assert conflicts(stored, {"env_kwargs": encoded(given)}) == []
+    assert conflicts(stored, {"env_kwargs": encoded(given | {"size": (8, 9)})}) == ["env_kwargs"]
+    odd = {"env_kwargs": encoded({"x": np.nan, "y": np.float32([np.nan]), "z": {(0, 1): None}})}
+    assert conflicts(odd, odd) == []
 
 
 def test_every_setting_is_in_the_first_release_or_in_the_table():

@@ -62,7 +62,7 @@ def keyed(*keys):
 @pytest.mark.parametrize(
     ("before", "after", "message"),
     [
-        ((keyed("a", "b"),), (keyed("b", "a"),), "keys a, b in this order, not b, a"),
+        ((keyed("a", "b"),), (keyed("b", "a"),), r"\['b'\] as .*, not .*\['a'\]"),
         ((spaces.MultiDiscrete([2, 3]),), (spaces.MultiDiscrete([3, 2]),), r"\(3, 2\).*not .*\(2, 3\)"),
         ((keyed("a"), spaces.Discrete(3)), (keyed("a"), spaces.Discrete(3, start=-1)), "from -1"),
     ],

@@ -16,24 +16,16 @@ from bayes_ucbdqn.deep.devices import fastest_precision
 from bayes_ucbdqn.deep.networks.q_network import QNetwork
 from bayes_ucbdqn.deep.networks.torsos import Torso, find_torso
 from bayes_ucbdqn.deep.replay import ReplayShape
-from bayes_ucbdqn.envs.kwargs import plain
 from bayes_ucbdqn.envs.source import EnvSource
 from bayes_ucbdqn.runs import migration
 from bayes_ucbdqn.runs.config.presets import fitted_to_length, read_preset
 from bayes_ucbdqn.runs.config.schema import Config
-from bayes_ucbdqn.runs.store.folder import FREE_SETTINGS
+from bayes_ucbdqn.runs.store.folder import conflicts
 
 DEFAULT_AGENT = "bayes-ucbdqn"
 CODE_SETTINGS = ("agent", "torso")  # these may name the user's own code
 _CODE_FOR_TRAINING = (*CODE_SETTINGS, "novelty_key", "wrappers", "eval_env")
-_CODE_FLAGS = {
-    "env": "--env MODULE:NAME",
-    "agent": "--agent MODULE:NAME",
-    "torso": "--set torso=MODULE:NAME",
-    "novelty_key": "--set novelty_key=MODULE:NAME",
-    "wrappers": "--set wrappers=MODULE:NAME,...",
-    "eval_env": "--set eval_env=MODULE:NAME",
-}
+_FLAGS = {"env": "--env ", "agent": "--agent "}  # other settings take --set
 
 
 @dataclass(frozen=True)
@@ -54,7 +46,8 @@ class Plan:
 
 def new_plan(env: EnvSource, given: Mapping[str, Any]) -> Plan:
     """Each layer overrides the one before: defaults, the agent's defaults, the preset, `given`."""
-    given = migration.completed(given) if migration.is_whole(given, Config.model_fields) else given
+    is_a_stored_config = migration.is_whole(given, Config.model_fields)
+    given = migration.completed(given) if is_a_stored_config else given
     named = {"agent": DEFAULT_AGENT, "preset": env.usual_preset, **_named(given), "env": env.name}
     agent = _agent(named["agent"], given)
     preset = read_preset(named["preset"], agent)
@@ -65,20 +58,13 @@ def new_plan(env: EnvSource, given: Mapping[str, Any]) -> Plan:
         config = config.model_copy(update={"precision": fastest_precision(config.device)})
     if env.is_atari and config.env_kwargs:
         raise InputError("an Atari game takes no env_kwargs; see sticky_actions, noop_max and the like")
-    return _for_training(Plan(config, agent, _torso(config, given)), given)
-
-
-def require_a_stop_rule(env: EnvSource, config: Config, given: Mapping[str, Any]) -> None:
-    asked = (
-        "stop_when_solved" in given
-        and config.stop_when_solved
-        and not migration.is_whole(given, Config.model_fields)
-    )
-    if asked and env.stop_rule(config) is None:
+    asks_to_stop = "stop_when_solved" in given and config.stop_when_solved and not is_a_stored_config
+    if asks_to_stop and env.stop_rule(config) is None:
         raise InputError(
             f"stop_when_solved would do nothing: {env.name} has no rule for when it is solved. "
             "In Python, a callback can stop a run"
         )
+    return _for_training(Plan(config, agent, _torso(config, given)), given)
 
 
 def stored_plan(stored: Mapping[str, Any], given: Mapping[str, Any]) -> Plan:
@@ -87,9 +73,8 @@ def stored_plan(stored: Mapping[str, Any], given: Mapping[str, Any]) -> Plan:
     resolved = {"precision": stored["precision"]} if given.get("precision") == "auto" else {}
     config = validate(Config, merge(stored, _named(given), resolved))
     old, new = before.to_dict(), config.to_dict()
-    conflicts = [key for key in new if key not in FREE_SETTINGS and plain(old[key]) != plain(new[key])]
-    if conflicts:
-        changes = "; ".join(f"{key} is {old[key]!r}, not {new[key]!r}" for key in conflicts)
+    if changed := conflicts(old, new):
+        changes = "; ".join(f"{key} is {old[key]!r}, not {new[key]!r}" for key in changed)
         raise InputError(
             f"the run has other settings: {changes}. "
             "For a new run, choose another folder, or overwrite this one"
@@ -131,11 +116,8 @@ def _require_named_again(config: Config, given: Mapping[str, Any], keys: Iterabl
     names = config.to_dict()
     missing = [key for key in keys if key not in given and is_reference(str(names[key]))]
     if missing:
-        stored = " and ".join(
-            f"its {key} {'are' if key == 'wrappers' else 'is'} your own code ({names[key]})"
-            for key in missing
-        )
-        flags = " ".join(_CODE_FLAGS[key] for key in missing)
+        stored = " and ".join(f"its {key} is your own code ({names[key]})" for key in missing)
+        flags = " ".join(_FLAGS.get(key, f"--set {key}=") + "MODULE:NAME" for key in missing)
         keywords = ", ".join(f"{key}=..." for key in missing)
         raise InputError(
             f"a run folder never imports code, and {stored}. Name it again: {flags}, or {keywords} in Python"

@@ -105,7 +105,7 @@ def play(
         active = list(begun)
         actions = actor.act(playing.stacks, config.eval_epsilon, np.array(active))[:, None]
         for i, action, step in _step(envs, active, actions, threads):
-            playing.advance(slice(i, i + 1), seen(step.rows), step.rewards)
+            playing.advance(slice(i, i + 1), seen(step.observations), step.rewards)
             result, steps = None, playing.steps[i].item()
             if step.ended[0] or steps >= most_steps:
                 result = Episode(

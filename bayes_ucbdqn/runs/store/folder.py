@@ -4,8 +4,9 @@ Nothing here imports torch, so that looking at many folders is quick.
 """
 
 import json
+import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Literal
 
@@ -13,8 +14,9 @@ from pydantic import BaseModel
 
 from bayes_ucbdqn.common.errors import InputError, RunError
 from bayes_ucbdqn.common.files import TEMPORARY_SUFFIX, DamagedFile, json_digest, read_file, write_atomically
-from bayes_ucbdqn.runs.migration import completed
-from bayes_ucbdqn.runs.store.lock import Lock, holding, is_held
+from bayes_ucbdqn.runs import migration
+from bayes_ucbdqn.runs.progress import warn
+from bayes_ucbdqn.runs.store.lock import holding, is_held
 
 FORMAT = 2
 _LOCK_WAIT_SECONDS = 2  # longer than `is_locked` holds the lock
@@ -54,7 +56,7 @@ class Manifest(BaseModel):
     """The contents of `run.json`."""
 
     config: dict[str, Any]
-    interface: dict[str, Any] = {}  # the env's observations and actions
+    interface: dict[str, Any] = {}  # the env spec
     fingerprints: dict[str, str] = {}  # of the lambdas, closures and partials that it was given, by setting
     status: Literal["running", "stopped", "failed", "finished"] = "running"  # stays "running" if killed
     frames: int = 0  # at the newest checkpoint
@@ -78,6 +80,19 @@ class Manifest(BaseModel):
         """Whether these settings ask for no training beyond `frames`, by default the newest checkpoint."""
         reached = max(self.frames if frames is None else frames, self.called_off)
         return reached >= config["frames"] or (self.decided and config["stop_when_solved"])
+
+
+def conflicts(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
+    """The settings that affect learning and differ between two stored configurations."""
+    changed = (key for key in new if key not in FREE_SETTINGS and old[key] != new[key])
+    return [key for key in changed if migration.untyped(old[key]) != migration.untyped(new[key])]
+
+
+def set_aside(path: Path) -> None:
+    """Keeps a file of the run that someone has edited, before the run writes its own again."""
+    warn(f"{path} is missing or changed. Writing the run's own again")
+    if path.exists():
+        path.replace(path.with_name(f"{path.name}.old"))
 
 
 def require_known_format(path: Path, version: object) -> None:
@@ -104,7 +119,7 @@ class RunFolder:
         self.checkpoints = path / "checkpoints"
         self.replay = path / "replay"
         self._lock_file = path / "run.lock"
-        self._lock: Lock | None = None
+        self._lock: os.stat_result | None = None  # of the lock file, while this process holds it
 
     def is_unused(self) -> bool:
         """Absent, empty but for litter, or left by a process that died before it wrote anything."""
@@ -124,7 +139,6 @@ class RunFolder:
         return all(len(text.splitlines()) <= 1 for text in logs)
 
     def read_manifest(self) -> Manifest:
-        """Its `config` has every setting of today, even if an older release wrote it."""
         data = read_file(self.manifest)
         try:
             content = dict(json.loads(data))
@@ -133,7 +147,7 @@ class RunFolder:
         require_known_format(self.manifest, content.get("format"))
         if content.pop("checksum", None) != json_digest(content):
             raise DamagedFile(self.manifest)
-        return Manifest.model_validate(content | {"config": completed(content["config"])})
+        return Manifest.model_validate(migration.manifest(content, self.model))
 
     def write_manifest(self, manifest: Manifest, *, sync: bool = True) -> None:
         self.require_own()
@@ -154,8 +168,10 @@ class RunFolder:
 
     def require_own(self) -> None:
         """Comes before every write. Another run may have started in a new folder of the same name."""
-        if self._lock and not self._lock.is_in_place():
-            raise FolderLost(
-                f"{self.path} is no longer this run's folder: it or its {self._lock_file.name} was deleted, "
-                "moved or replaced during training. Nothing more was written to it"
-            )
+        with suppress(OSError):
+            if self._lock is None or os.path.samestat(self._lock, self._lock_file.stat()):
+                return
+        raise FolderLost(
+            f"{self.path} is no longer this run's folder: it or its {self._lock_file.name} was deleted, "
+            "moved or replaced during training. Nothing more was written to it"
+        )

@@ -11,6 +11,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from bayes_ucbdqn.common.errors import InputError
 from bayes_ucbdqn.common.files import UNSUPPORTED
@@ -24,68 +25,46 @@ class FolderInUse(InputError):
     pass
 
 
-class Lock:
-    def __init__(self, path: Path, wait_seconds: float) -> None:
-        """Raises `BlockingIOError` if another process keeps it."""
-        self._path = path.absolute()
-        self._file = path.open("ab")
-        try:
-            self._acquire(time.monotonic() + wait_seconds)
-        except OSError as error:
-            self._file.close()
-            if error.errno not in _NO_LOCKS:
-                raise
-            # With a new file in place, an earlier process that is still running sees that it has lost.
-            warn(f"{path.parent} is on a disk without locks, so a second process would take it over")
-            path.unlink()
-            self._file = path.open("xb")
-
-    def is_in_place(self) -> bool:
-        """Whether its path still leads to the file that was locked."""
-        try:
-            return os.path.samestat(os.fstat(self._file.fileno()), self._path.stat())
-        except OSError as error:
-            if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.ESTALE):
-                raise
-            return False
-
-    def release(self) -> None:
-        with self._file, suppress(OSError):
-            fcntl.flock(self._file, fcntl.LOCK_UN)  # closing is not enough if an env has forked
-
-    def _acquire(self, deadline: float) -> None:
-        while time.monotonic() < deadline:
-            with suppress(BlockingIOError):
-                return fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            time.sleep(_POLL_SECONDS)
-        return fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-
-
 @contextmanager
-def holding(lock_file: Path, rival: str, wait_seconds: float = 0) -> Iterator[Lock]:
-    """Creates and holds the lock file's folder."""
+def holding(lock_file: Path, rival: str, wait_seconds: float = 0) -> Iterator[os.stat_result]:
+    """Creates and holds the lock file's folder. The status that it yields identifies the locked file."""
     folder = lock_file.parent
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        lock = Lock(lock_file, wait_seconds)
+        file = _open_locked(lock_file, time.monotonic() + wait_seconds)
     except BlockingIOError:
         raise FolderInUse(f"{folder} is in use: {rival}") from None
     except OSError as error:
         raise InputError(f"cannot write to {error.filename or folder}: {error.strerror}") from error
     try:
-        yield lock
+        yield os.fstat(file.fileno())
     finally:
-        lock.release()
+        with file, suppress(OSError):
+            fcntl.flock(file, fcntl.LOCK_UN)  # closing is not enough if an env has forked
+
+
+def _open_locked(path: Path, deadline: float) -> BinaryIO:
+    while True:
+        file = path.open("ab")
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return file
+        except OSError as error:
+            file.close()
+            if error.errno in _NO_LOCKS:
+                warn(f"{path.parent} is on a disk without locks, so a second process would take it over")
+                path.unlink()  # by the new file, an earlier process that still runs sees that it has lost
+                return path.open("xb")
+            if time.monotonic() >= deadline:
+                raise
+        time.sleep(_POLL_SECONDS)
 
 
 def is_held(lock_file: Path) -> bool:
-    """It needs no permission to write. A disk without locks cannot tell, and answers no."""
+    """Whether a process holds the lock. It needs no permission to write."""
     try:
         with lock_file.open("rb") as file:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return True
-    except OSError as error:
-        if error.errno not in {*_NO_LOCKS, errno.ENOENT, errno.ENOTDIR}:
-            raise
+    except OSError as error:  # or there is no such file, or the disk has no locks
+        return isinstance(error, BlockingIOError)
     return False

@@ -11,13 +11,13 @@ from bayes_ucbdqn.common.files import DamagedFile, digest, read_file, write_atom
 from bayes_ucbdqn.common.settings import merge, validate
 from bayes_ucbdqn.deep.devices import find_device
 from bayes_ucbdqn.deep.networks.q_network import QNetwork
+from bayes_ucbdqn.runs import migration
 from bayes_ucbdqn.runs.agent import TrainedAgent, own_code
 from bayes_ucbdqn.runs.config.plan import CODE_SETTINGS, Plan, plan_with_code
 from bayes_ucbdqn.runs.config.schema import Config
-from bayes_ucbdqn.runs.migration import completed, weights
 from bayes_ucbdqn.runs.seeds import keeping_torch_generators
 from bayes_ucbdqn.runs.store.folder import FORMAT, RunFolder, require_known_format
-from bayes_ucbdqn.runs.store.reading import check_model, require_a_run
+from bayes_ucbdqn.runs.store.reading import check_finished_file, require_a_run
 from bayes_ucbdqn.runs.store.tensor_files import from_bytes, to_bytes
 from bayes_ucbdqn.runs.torch_state import torch_defaults
 
@@ -58,19 +58,17 @@ def read_model(path: Path) -> dict[str, Any]:
         raise DamagedFile(path, f"is damaged or is not a model ({type(error).__name__})") from error
     if not is_intact:
         raise DamagedFile(path)
-    return content | {"config": completed(content["config"]), "weights": weights(content["weights"])}
+    return migration.model(content)
 
 
 def find_model(run: Path) -> Path:
     """The file that `run` names: itself, or a run folder's latest model."""
-    if not run.exists():
-        raise InputError(f"{run} does not exist")
     if run.is_file():
         return run
     folder = RunFolder(run)
-    if not folder.model.exists():
-        require_a_run(folder)
-    check_model(folder)
+    require_a_run(folder)
+    if folder.manifest.exists() and (manifest := folder.read_manifest()).status == "finished":
+        check_finished_file(folder.model, manifest)  # a model that is intact may still be another run's
     return folder.model
 
 

@@ -60,7 +60,7 @@ def test_a_variant_keeps_its_agents_tuning_but_not_against_its_own_defaults():
 def test_stop_when_solved_is_refused_where_nothing_can_be_solved(tmp_path):
     with pytest.raises(InputError, match="stop_when_solved would do nothing"):
         tiny_run(tmp_path, stop_when_solved=True)
-    tiny_run(tmp_path, preset="deep-sea", frames=20)  # stores it, as the first release did anywhere
+    tiny_run(tmp_path, preset="deep-sea", frames=20)  # the preset sets it
     assert tiny_run(tmp_path, preset="deep-sea", frames=40, stop_when_solved=True).frames == 40
 
 

@@ -96,7 +96,9 @@ def test_a_damaged_model_is_refused_and_training_again_restores_it(run, damage):
 @pytest.mark.parametrize("what", ["a chunk that both checkpoints share", "both checkpoints"])
 def test_without_a_usable_checkpoint_the_run_stops_and_changes_nothing(run, what, damage):
     victims = (
-        sorted(run.glob("replay/observations-*"))[-3:-2] if "chunk" in what else list(run.glob("checkpoints/*"))
+        sorted(run.glob("replay/observations-*"))[-3:-2]
+        if "chunk" in what
+        else list(run.glob("checkpoints/*"))
     )
     for victim in victims:
         DAMAGES[damage](victim)
@@ -233,7 +235,7 @@ def test_a_pickled_payload_is_not_run(run):
 
     torch.save({"format": 1, "weights": Payload()}, run / "model.pt")
     with pytest.raises(InputError, match="not a model"):
-        bayes_ucbdqn.load(run)
+        bayes_ucbdqn.load(run / "model.pt")
     assert not (run / "ran").exists()
 
 
