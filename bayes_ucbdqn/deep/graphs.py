@@ -114,7 +114,7 @@ class _Trace(OperatorHook):
             self.problem = "it reads a tensor's value in Python"
         elif torch.Tag.dynamic_output_shape in operator.tags and selects:
             self.problem = f"the shape that {operator} gives depends on values"
-        if operator is not torch.ops.aten.empty_like.default:
+        if operator not in (torch.ops.aten.empty_like.default, torch.ops.aten.detach.default):  # no work
             self.kernels.append((operator, *map(self._describe, leaves)))
         self._passing |= memory_of(result) - memory_of(leaves)
         return result

@@ -51,6 +51,7 @@ class Learner:
 
         q = prediction.taken.detach()
         self.parts.sampler.note_errors(batch, target - q)
+        self.parts.sampler.note_prediction(batch, prediction)
         return loss.detach(), q, batch
 
     @torch.no_grad()

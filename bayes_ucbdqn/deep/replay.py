@@ -33,6 +33,7 @@ class Batch(NamedTuple):
     weights: Tensor  # (N, B or 1): each head's weight on the transition in the loss
     slots: Tensor  # (N,): the first step's index in the replay buffer
     fields: Mapping[str, Tensor]  # (N, size) each: what parts stored. `next_NAME` is from the last step
+    lengths: Tensor | int = 1  # (N, 1): how many steps each transition spans
 
 
 class ReplayShape(NamedTuple):
@@ -75,10 +76,15 @@ class ReplayShape(NamedTuple):
 
 
 class Replay:
-    def __init__(self, shape: ReplayShape, n_step: int, device: torch.device = CPU) -> None:
+    def __init__(
+        self, shape: ReplayShape, n_step: int, half_life: float = 0, device: torch.device = CPU
+    ) -> None:
+        """A transition spans `n_step` steps, and half as many for each `half_life` steps stored since it."""
         self.step_dtype = shape.step
         self.n_step = n_step
+        self.half_life = half_life
         self.device = device
+        self._newest = torch.zeros((), dtype=torch.long, device=device)  # its index
         self.observations = Ring(shape.observations, shape.observation_bytes, device)
         self.steps = Ring(shape.steps, shape.step.itemsize, device)
         # For each step, the number of observations before it, modulo 2³². It tells when they are overwritten.
@@ -139,20 +145,26 @@ class Replay:
     def fetch(self, slots: Tensor) -> tuple[Tensor, ...]:
         """The first half of `gather`: the few tensors that may have to travel to the learner's device."""
         sequences, exists = self.sequences(slots, self.n_step)
+        if self.half_life:  # long returns learn fast, but an old step's follow a policy that is long gone
+            ages = (self._newest - slots) % self.steps.capacity
+            horizons = (self.n_step * torch.exp2(ages / -self.half_life)).round().clamp_min(1)
+            exists = exists & (torch.arange(self.n_step, device=self.device) < horizons.unsqueeze(1))
+        lengths = exists.sum(dim=1, keepdim=True)
+        ends = sequences[:, 0], sequences.gather(1, lengths - 1).squeeze(1)
         rewards, discounts = self._rewards_and_discounts[sequences].unbind(2)
         rewards, discounts = n_step_return(rewards=rewards, discounts=discounts, exists=exists)
-        first, last = (self.steps.rows.index_select(0, sequences[:, end]) for end in (0, -1))
+        first, last = (self.steps.rows.index_select(0, end) for end in ends)
         stacks = torch.stack([self._split(first)["state"], self._split(last)["next_state"]])
         states = self.observations.rows.index_select(0, stacks.flatten()).unflatten(0, stacks.shape)
-        return slots, first, last, states, rewards, discounts
+        return slots, first, last, states, rewards, discounts, lengths
 
-    def as_batch(
-        self, slots: Tensor, first: Tensor, last: Tensor, states: Tensor, rewards: Tensor, discounts: Tensor
-    ) -> Batch:
+    def as_batch(self, *fetched: Tensor) -> Batch:
+        slots, first, last, states, rewards, discounts, lengths = fetched
         start, end = self._split(first), self._split(last)
         fields = {name: start[name].view(torch.float32) for name in self._fields}
         weights = fields.pop("weights") if "weights" in fields else torch.ones_like(rewards)
-        fields |= {f"next_{name.removeprefix('next_')}": end[name].view(torch.float32) for name in fields}
+        names = sorted(fields, key=lambda name: name.startswith("next_"))  # a stored `next_NAME` wins
+        fields |= {f"next_{name.removeprefix('next_')}": end[name].view(torch.float32) for name in names}
         return Batch(
             states=states[0],
             next_states=states[1],
@@ -163,6 +175,7 @@ class Replay:
             weights=weights,
             slots=slots,
             fields=fields,
+            lengths=lengths,
         )
 
     def state_dict(self) -> dict[str, Any]:
@@ -183,6 +196,7 @@ class Replay:
     def _link(self, start: int, previous: np.ndarray) -> None:
         """Makes new steps, numbered from `start`, the next ones of their predecessors."""
         numbers = np.arange(start, start + len(previous))
+        self._newest.fill_((self.steps.written - 1) % self.steps.capacity)
         before = numbers - previous
         linked = (previous > 0) & (before >= self._first)
         for sources, targets in (numbers, numbers), (before[linked], numbers[linked]):

@@ -18,7 +18,7 @@ from bayes_ucbdqn.deep.diagnostics import Diagnostics
 from bayes_ucbdqn.deep.graphs import Graph, checked
 from bayes_ucbdqn.deep.learner import Learner
 from bayes_ucbdqn.deep.noise import epsilon_at
-from bayes_ucbdqn.deep.optimizers import FLUSH_PERIOD, learning_rate_at
+from bayes_ucbdqn.deep.optimizers import learning_rate_at
 from bayes_ucbdqn.deep.part import Experience, Setup
 from bayes_ucbdqn.deep.ring import Ring
 from bayes_ucbdqn.deep.views import per_head, require_defined
@@ -59,7 +59,7 @@ class Trainer:
             return
         if self.updates == 0:
             self._calibrate_inputs()
-        if settings.normalize_rewards and self.scales.has_seen_a_reward:
+        if settings.normalize_rewards:
             self._follow_the_reward_scales()
         learner.optimizer.rate.fill_(learning_rate_at(frames, settings))
         for part in self.parts:
@@ -70,8 +70,7 @@ class Trainer:
             inputs = (slots,) if self._replay_is_on_device else self.replay.fetch(slots.cpu())
             self.diagnostics.add(*self._update(*(upload(each, device) for each in inputs)))
             self.updates += 1
-            if self.updates % FLUSH_PERIOD == 0:
-                learner.optimizer.flush()
+            learner.optimizer.after_step(self.updates)
             if self._target_updates_by(self.updates) > self._target_updates_by(self.updates - 1):
                 learner.update_target()
 
@@ -141,13 +140,16 @@ class Trainer:
 
     def _follow_the_reward_scales(self) -> None:
         now, before = [self.scales.reward, self.scales.value], self._scaled_to
-        if before and np.allclose(now, before, rtol=_SCALE_TOLERANCE, atol=0):
+        has_moved = not before or any(
+            abs(new / old - 1) > _SCALE_TOLERANCE for new, old in zip(now, before, strict=True)
+        )
+        if not has_moved or (self.updates and not self.scales.has_seen_a_reward):
             return
         # The values so far were in units of some other reward, until this run's first. Later ones stay.
         factor = 1 if before else self.scales.reward / self.network.reward_scale.item()
         for network in self.learner.online, self.learner.target:
             network.set_scales(reward=self.scales.reward, value=self.scales.value, q_factor=factor)
-        self._scaled_to = now
+        self._scaled_to = now if self.scales.has_seen_a_reward else []
 
     @torch.no_grad()
     def _try_views(self, agent: Agent) -> None:

@@ -8,7 +8,7 @@ from bayes_ucbdqn.deep import AGENTS
 from bayes_ucbdqn.runs.store.folder import RunFolder
 from tests.deep.test_learning import LEARNS, final_return
 from tests.support.envs import Corridor
-from tests.support.learners import ALL_ON
+from tests.support.learners import ALL_ON, RECIPE
 from tests.support.logs import tiny_offline, walk
 from tests.support.runs import TINY, TINY_ATARI, tiny_run, trainer_for, weights
 
@@ -33,8 +33,9 @@ def weights_after_training(env, **settings):
         {"replay_device": "cpu"},
         {"head_layout": "separate", "optimizer": "rmsprop", "prior_scale": 1},
         {"precision": "bfloat16"},
-        ALL_ON | {"random_shift": 0},  # a graph may draw other random numbers than eager calls do
-        ALL_ON | {"random_shift": 0, "replay_device": "cpu", "torso": "small"},
+        ALL_ON,
+        RECIPE,
+        ALL_ON | {"replay_device": "cpu", "torso": "small"},
     ],
     ids=str,
 )
@@ -52,7 +53,7 @@ def test_graphs_match_eager_updates_and_actions(settings):
         ("Taxi-v4", {}),
         ("minigrid:MiniGrid-DoorKey-5x5-v0", {}),
         ("pong", TINY_ATARI),
-        ("pong", TINY_ATARI | ALL_ON | {"random_shift": 0}),  # each device draws its own shifts
+        ("pong", TINY_ATARI | ALL_ON),
     ],
 )
 def test_the_gpu_matches_the_cpu(env, settings):
@@ -84,14 +85,14 @@ def test_a_deterministic_run_resumes_bit_for_bit(tmp_path, env, tiny, graphs):
 @pytest.mark.parametrize("settings", [{}, ALL_ON], ids=["plain", "all parts"])
 def test_an_update_never_waits_for_the_gpu(settings, graphs):
     trainer = trainer_for("pong", **TINY_ATARI | settings | {"device": "cuda", "cuda_graphs": graphs})
-    while trainer.updates < 5:
+    while trainer.updates < 17:  # past the early checks of the graph
         trainer.step()
     torch.cuda.set_sync_debug_mode("error")
     try:
         trainer.run_due_updates(trainer.frames + 320)
     finally:
         torch.cuda.set_sync_debug_mode("default")
-    assert trainer.updates == 15
+    assert trainer.updates == 27
 
 
 @pytest.mark.parametrize("precision", ["float32", "tf32", "bfloat16"])
