@@ -105,6 +105,7 @@ class NoveltyWeight(nn.Module):
     def __init__(self, per_step: float, setup: Setup) -> None:
         super().__init__()
         self._at_first = per_step
+        self._n_step = None if setup.settings.n_step_half_life_frames else setup.settings.n_step
         self._decay_frames = setup.settings.novelty_decay_frames
         self._frames_per_step = setup.interface.frames_per_step
         self._frames = 0
@@ -119,8 +120,8 @@ class NoveltyWeight(nn.Module):
             self.weight.fill_(self._at_first * max(1 - self._frames / decay, _FADED))
 
     def forward(self, novelty: Tensor, batch: Batch) -> Tensor:
-        """A transition's novelty stands for each of its steps."""
-        return novelty * self.weight * batch.lengths
+        """A transition's novelty stands for each of its steps: n, unless that differs between them."""
+        return novelty * self.weight * (self._n_step or batch.lengths)
 
     def get_extra_state(self) -> int:
         return self._frames

@@ -44,6 +44,8 @@ class Learner:
 
         # Σ_b z_b ℓ(Q_b(s, a) − y_b), where z_b is the batch's `weights`
         loss = self.parts.loss(batch, prediction, target)
+        if self.online.offset_heads:
+            loss = loss + self.parts.loss.of_the_shared_histogram(batch, prediction, target)
         for part in self.parts:
             if (term := part.loss_term(batch, prediction)) is not None:
                 loss = loss + term
@@ -63,9 +65,11 @@ class Learner:
 
         # y = r + γⁿ U_target(s′, a*), where a* is the legal action with the highest U_online or U_target
         q = self.target(inputs)
-        values = picks = per_head(view, q, settings)
-        if settings.double or illegal is not None:
-            picks = legal_scores(view, self.online(inputs) if settings.double else q, illegal, settings)
+        values = per_head(view, q, settings)
+        if settings.double:
+            picks = legal_scores(view, self.online(inputs), illegal, settings)
+        else:
+            picks = values if illegal is None else legal_scores(view, q, illegal, settings)
         y = td_target(reward=batch.rewards, discount=batch.discounts, picks=picks, values=values)
 
         if self.agent.reward_noise:

@@ -19,12 +19,13 @@ class Loss(Part):
     def forward(self, batch: Batch, prediction: Prediction, target: Tensor) -> Tensor:
         """A scalar. target: (N, B), or (N, 1) where the heads share it."""
         errors = (prediction.taken - target) / self.setup.network.value_scale
-        loss = weighted_loss(errors=errors, weights=batch.weights, loss=self.settings.loss)
-        if prediction.logits is None:
-            return loss
-        # The histogram that offset heads share learns their mean target, under their mean weight.
+        return weighted_loss(errors=errors, weights=batch.weights, loss=self.settings.loss)
+
+    def of_the_shared_histogram(self, batch: Batch, prediction: Prediction, target: Tensor) -> Tensor:
+        """The histogram that offset heads share learns their mean target, under their mean weight."""
+        assert prediction.logits is not None
         target, weights = target.mean(dim=1, keepdim=True), batch.weights.mean(dim=1, keepdim=True)
-        return loss + self.cross_entropy(prediction.logits, target, weights)
+        return self.cross_entropy(prediction.logits, target, weights)
 
     def cross_entropy(self, logits: Tensor, target: Tensor, weights: Tensor) -> Tensor:
         """HL-Gauss (Imani and White 2018): from histograms (N, B, K) to a Gaussian around each target."""

@@ -161,8 +161,8 @@ class _RotatedMatrix:
 
 def _as_matrix(weights: Tensor) -> Tensor:
     """A view with a row for each output. Anything but a linear layer or a convolution is one row."""
-    if weights.dim() == 4:  # which lies with its channels last
-        return weights.permute(0, 2, 3, 1).view(len(weights), -1)
+    if weights.dim() == 4:  # its channels lie first or last in memory
+        return (weights if weights.is_contiguous() else weights.permute(0, 2, 3, 1)).view(len(weights), -1)
     return weights if weights.dim() == 2 else weights.view(1, -1)
 
 

@@ -71,8 +71,12 @@ class Experience:
             stops=terminated | life_lost if settings.life_loss_zeroes_discount else terminated,
         )
 
+    def discounts(self, settings: AgentSettings) -> np.ndarray:
+        return np.where(self.stops, 0, settings.discount)
+
     @property
     def ended(self) -> np.ndarray:
+        """Whether the env starts a new episode."""
         return self.terminated | self.truncated
 
 

@@ -16,7 +16,7 @@ from bayes_ucbdqn.deep.equations import n_step_return
 from bayes_ucbdqn.deep.ring import Ring
 from bayes_ucbdqn.deep.settings import AgentSettings
 
-# In a step's `previous`, where there is none:
+# In the column `previous step`, where there is none:
 FIRST = 0  # the step begins an episode
 PSEUDO = -1  # no env played it
 
@@ -34,6 +34,18 @@ class Batch(NamedTuple):
     slots: Tensor  # (N,): the first step's index in the replay buffer
     fields: Mapping[str, Tensor]  # (N, size) each: what parts stored. `next_NAME` is from the last step
     lengths: Tensor | int = 1  # (N, 1): how many steps each transition spans
+
+
+class Fetched(NamedTuple):
+    """What a batch is made from, as the few tensors that may have to travel to the learner's device."""
+
+    slots: Tensor
+    first: Tensor  # (N, bytes): the entry of each transition's first step
+    last: Tensor  # and of its last
+    states: Tensor  # (2, N, k, observation_bytes): before and after
+    rewards: Tensor
+    discounts: Tensor
+    lengths: Tensor
 
 
 class ReplayShape(NamedTuple):
@@ -57,12 +69,12 @@ class ReplayShape(NamedTuple):
         """`fields` are the names and sizes of the numbers that a step holds besides its transition."""
         step = np.dtype(
             [
-                ("state", "<i4", (frame_stack,)),  # the indices of its observations
-                ("next_state", "<i4", (frame_stack,)),
-                ("action", "<i4"),
-                ("previous", "<i4"),  # how many entries back the episode's step before it lies
-                ("reward", "<f4"),
-                ("discount", "<f4"),
+                ("states", "<i4", (frame_stack,)),  # the indices of its observations
+                ("next_states", "<i4", (frame_stack,)),
+                ("actions", "<i4"),
+                ("previous step", "<i4"),  # how many entries back the episode's step before it lies
+                ("rewards", "<f4"),
+                ("discounts", "<f4"),
                 *((name, "<f4", (size,)) for name, size in fields),
             ]
         )
@@ -91,13 +103,13 @@ class Replay:
         self._stamps = Ring(shape.steps, 4, CPU)
         self._first = 0  # the number of steps that have left
         # For each step the index of the next, or its own while there is none. Entries are written only
-        # once, so that a save can append. That is why they hold `previous`, from which this is derived.
+        # once, so that a save can append. That is why they link backwards, and this is derived.
         self._next = torch.zeros(shape.steps, dtype=torch.int32, device=device)
 
         names = shape.step.names or ()
         self._columns = {name: shape.step[name].itemsize // 4 for name in names}
-        self._fields = names[names.index("discount") + 1 :]
-        start = shape.step.fields["reward"][1] // 4  # type: ignore[index]
+        self._fields = names[names.index("discounts") + 1 :]
+        start = shape.step.fields["rewards"][1] // 4  # type: ignore[index]
         self._rewards_and_discounts = self.steps.rows.view(torch.float32)[:, start : start + 2]
 
     def __len__(self) -> int:
@@ -116,7 +128,7 @@ class Replay:
         stamps = self._stamps.rows.numpy().view("<u4")
         while len(self) and (now - stamps[self._first % capacity].item()) % 2**32 > capacity:
             self._first += 1
-        self._link(start, steps["previous"])
+        self._link(start, steps["previous step"])
 
     def slots(self) -> Tensor:
         """The indices of all steps, oldest first."""
@@ -135,15 +147,15 @@ class Replay:
         chain = [slots.int()]
         for _ in range(length - 1):
             chain.append(self._next.index_select(0, chain[-1]))
-        indices = torch.stack([chain[0] - 1, *chain], dim=1)
+        indices = torch.stack([chain[0] - 1, *chain], dim=1)  # behind a column that the first differs from
         return indices[:, 1:], indices[:, 1:] != indices[:, :-1]
 
     def gather(self, slots: Tensor) -> Batch:
         """The n-step transitions that begin at `slots`. Shapes are static, and the host reads nothing."""
-        return self.as_batch(*self.fetch(slots))
+        return self.as_batch(self.fetch(slots))
 
-    def fetch(self, slots: Tensor) -> tuple[Tensor, ...]:
-        """The first half of `gather`: the few tensors that may have to travel to the learner's device."""
+    def fetch(self, slots: Tensor) -> Fetched:
+        """The first half of `gather`: follows the links, and sums the rewards."""
         sequences, exists = self.sequences(slots, self.n_step)
         if self.half_life:  # long returns learn fast, but an old step's follow a policy that is long gone
             ages = (self._newest - slots) % self.steps.capacity
@@ -154,11 +166,11 @@ class Replay:
         rewards, discounts = self._rewards_and_discounts[sequences].unbind(2)
         rewards, discounts = n_step_return(rewards=rewards, discounts=discounts, exists=exists)
         first, last = (self.steps.rows.index_select(0, end) for end in ends)
-        stacks = torch.stack([self._split(first)["state"], self._split(last)["next_state"]])
+        stacks = torch.stack([self._split(first)["states"], self._split(last)["next_states"]])
         states = self.observations.rows.index_select(0, stacks.flatten()).unflatten(0, stacks.shape)
-        return slots, first, last, states, rewards, discounts, lengths
+        return Fetched(slots, first, last, states, rewards, discounts, lengths)
 
-    def as_batch(self, *fetched: Tensor) -> Batch:
+    def as_batch(self, fetched: Fetched) -> Batch:
         slots, first, last, states, rewards, discounts, lengths = fetched
         start, end = self._split(first), self._split(last)
         fields = {name: start[name].view(torch.float32) for name in self._fields}
@@ -168,10 +180,10 @@ class Replay:
         return Batch(
             states=states[0],
             next_states=states[1],
-            actions=start["action"].long(),
+            actions=start["actions"].long(),
             rewards=rewards,
             discounts=discounts,
-            pseudo=(start["previous"] == PSEUDO).float(),
+            pseudo=(start["previous step"] == PSEUDO).float(),
             weights=weights,
             slots=slots,
             fields=fields,
@@ -186,7 +198,7 @@ class Replay:
         """Follows the loading of the rings."""
         self._first = state["first"]
         for start, stop in self.steps.spans(self._first, self.steps.written, 2**20):
-            self._link(start, self.steps.read(start, stop).view(self.step_dtype)["previous"].ravel())
+            self._link(start, self.steps.read(start, stop).view(self.step_dtype)["previous step"].ravel())
 
     def _split(self, steps: Tensor) -> dict[str, Tensor]:
         """Entries (N, bytes) as int32 columns, by name."""

@@ -14,11 +14,11 @@ class Ring:
     One more slot, `blank`, always holds zeros.
     """
 
-    def __init__(self, capacity: int, observation_bytes: int, device: torch.device) -> None:
+    def __init__(self, capacity: int, row_bytes: int, device: torch.device) -> None:
         self.capacity = self.blank = capacity
         self.written = 0
-        self._observation_bytes = observation_bytes
-        shape = (capacity + 1, observation_bytes)
+        self._row_bytes = row_bytes
+        shape = (capacity + 1, row_bytes)
         # NumPy's zeros take no memory until they are written, and its small writes cost less than torch's.
         self._on_host = np.zeros(shape, np.uint8) if device.type == "cpu" else None
         if self._on_host is None:
@@ -50,7 +50,7 @@ class Ring:
                 self._on_host[slots] = piece
 
     def read(self, start: int, stop: int) -> np.ndarray:
-        """One of `spans` as uint8 (rows, observation_bytes); on the CPU, without a copy."""
+        """One of `spans` as uint8 (rows, row_bytes); on the CPU, without a copy."""
         return self.rows[self._slots(start, stop)].cpu().numpy()
 
     def spans(self, start: int, stop: int, longest: int) -> Iterator[tuple[int, int]]:
@@ -61,7 +61,7 @@ class Ring:
             start = end
 
     def _as_bytes(self, rows: np.ndarray) -> np.ndarray:
-        return rows.reshape(-1).view(np.uint8).reshape(-1, self._observation_bytes)
+        return rows.reshape(-1).view(np.uint8).reshape(-1, self._row_bytes)
 
     def _slots(self, start: int, stop: int) -> slice:
         first = start % self.capacity

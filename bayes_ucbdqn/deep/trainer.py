@@ -20,6 +20,7 @@ from bayes_ucbdqn.deep.learner import Learner
 from bayes_ucbdqn.deep.noise import epsilon_at
 from bayes_ucbdqn.deep.optimizers import learning_rate_at
 from bayes_ucbdqn.deep.part import Experience, Setup
+from bayes_ucbdqn.deep.replay import Fetched
 from bayes_ucbdqn.deep.ring import Ring
 from bayes_ucbdqn.deep.views import per_head, require_defined
 from bayes_ucbdqn.deep.writer import ReplayWriter
@@ -43,8 +44,7 @@ class Trainer:
         self.frames = self.updates = 0
         self._scaled_to: list[float] = []  # the network's scales, once they are this run's
         self._replay_is_on_device = self.replay.device.type == self.network.device.type
-        update = self.update_on if self._replay_is_on_device else self._update_on_fetched
-        self._update = checked(update, graph, setup.warn, owners=(self, self.learner, *self.parts))
+        self._update = checked(self.update, graph, setup.warn, owners=(self, self.learner, *self.parts))
         self._try_views(agent)
 
     def step(self) -> list[Any]:
@@ -67,16 +67,20 @@ class Trainer:
         while self.updates < due:
             slots = self.parts.sampler(settings.batch_size)
             # A replay on the host is gathered and sent while the device still runs the previous update.
-            inputs = (slots,) if self._replay_is_on_device else self.replay.fetch(slots.cpu())
+            inputs: tuple[Tensor, ...] = (
+                (slots,) if self._replay_is_on_device else self.replay.fetch(slots.cpu())
+            )
             self.diagnostics.add(*self._update(*(upload(each, device) for each in inputs)))
             self.updates += 1
             learner.optimizer.after_step(self.updates)
             if self._target_updates_by(self.updates) > self._target_updates_by(self.updates - 1):
                 learner.update_target()
 
-    def update_on(self, slots: Tensor) -> tuple[Tensor, ...]:
-        """One update, on the transitions that begin at these indices of the replay buffer."""
-        return self._update_on_fetched(*self.replay.fetch(slots))
+    def update(self, slots: Tensor, *fetched: Tensor) -> tuple[Tensor, ...]:
+        """One update, on the transitions that begin at `slots`. `fetched` comes from a replay on the host."""
+        batch = self.replay.as_batch(Fetched(slots, *fetched)) if fetched else self.replay.gather(slots)
+        loss, q, batch = self.learner.update(batch)
+        return loss, q, batch.pseudo, batch.rewards
 
     def start_episodes(self) -> None:
         """Comes before the first step of a new run."""
@@ -124,10 +128,6 @@ class Trainer:
     def _stateful(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in ("replay", "scales", "writer", "learner", "parts")}
 
-    def _update_on_fetched(self, *fetched: Tensor) -> tuple[Tensor, ...]:
-        loss, q, batch = self.learner.update(self.replay.as_batch(*fetched))
-        return loss, q, batch.pseudo, batch.rewards
-
     def _target_updates_by(self, updates: int) -> int:
         return updates * self.settings.update_period_frames // self.settings.target_period_frames
 
@@ -139,23 +139,27 @@ class Trainer:
         self.learner.copy_to_target()
 
     def _follow_the_reward_scales(self) -> None:
-        now, before = [self.scales.reward, self.scales.value], self._scaled_to
-        has_moved = not before or any(
-            abs(new / old - 1) > _SCALE_TOLERANCE for new, old in zip(now, before, strict=True)
-        )
-        if not has_moved or (self.updates and not self.scales.has_seen_a_reward):
-            return
-        # The values so far were in units of some other reward, until this run's first. Later ones stay.
-        factor = 1 if before else self.scales.reward / self.network.reward_scale.item()
+        """Gives both networks the measured scales, whenever those have moved by more than a little."""
+        scales = self.scales
+        if self._scaled_to:
+            reward, value = self._scaled_to
+            if max(abs(scales.reward / reward - 1), abs(scales.value / value - 1)) <= _SCALE_TOLERANCE:
+                return
+            q_factor = 1.0  # Q is in the env's unit, and stays as it is
+        else:
+            if self.updates and not scales.has_seen_a_reward:
+                return
+            # Until the first reward the env's unit was unknown. What Q meant in rewards, it goes on meaning.
+            q_factor = scales.reward / self.network.reward_scale.item()
         for network in self.learner.online, self.learner.target:
-            network.set_scales(reward=self.scales.reward, value=self.scales.value, q_factor=factor)
-        self._scaled_to = now if self.scales.has_seen_a_reward else []
+            network.set_scales(reward=scales.reward, value=scales.value, q_factor=q_factor)
+        self._scaled_to = [scales.reward, scales.value] if scales.has_seen_a_reward else []
 
     @torch.no_grad()
     def _try_views(self, agent: Agent) -> None:
         """A faulty view should fail now and by its name, not as a diverged loss or in the last evaluation."""
         network = self.network
-        shape = (1, *self.replay.step_dtype["state"].shape, network.spec.observation_bytes)
+        shape = (1, *self.replay.step_dtype["states"].shape, network.spec.observation_bytes)
         q = network(network.unpack(torch.zeros(shape, dtype=torch.uint8, device=network.device)))
         for view in agent.act, agent.target, agent.evaluate:
             require_defined(view, q, per_head(view, q, self.settings))

@@ -21,7 +21,7 @@ class ReplayWriter:
         self._agent = agent
         self._parts = parts
         # For each env, the indices of its state's observations, and the number of its episode's latest step.
-        self._states = np.zeros((setup.envs, *self._replay.step_dtype["state"].shape), np.int32)
+        self._states = np.zeros((setup.envs, *self._replay.step_dtype["states"].shape), np.int32)
         self._latest = np.full(setup.envs, _NO_STEP)
 
     def start(self, observations: np.ndarray) -> None:
@@ -40,11 +40,11 @@ class ReplayWriter:
             for name, values in (part.observe(step) or {}).items():
                 steps[name] = values
         numbers = self._replay.steps.written + np.arange(len(steps))
-        steps["state"] = self._states
-        steps["next_state"] = self._advance(step, observations)
-        steps["action"], steps["reward"] = step.actions, step.rewards
-        steps["discount"] = discounts = np.where(step.stops, 0, self._settings.discount)
-        steps["previous"] = np.where(self._latest == _NO_STEP, FIRST, numbers - self._latest)
+        steps["states"] = self._states
+        steps["next_states"] = self._advance(step, observations)
+        steps["actions"], steps["rewards"] = step.actions, step.rewards
+        steps["discounts"] = discounts = step.discounts(self._settings)
+        steps["previous step"] = np.where(self._latest == _NO_STEP, FIRST, numbers - self._latest)
         self._latest = np.where(step.ended, _NO_STEP, numbers)
         self._scales.observe(step.rewards[None], discounts[None])
         self.store(steps)
@@ -74,9 +74,9 @@ class ReplayWriter:
         states[:, -1] = ring.append(observations)
         if not ended.any():
             return states
-        reached, cut = states.copy(), step.truncated & ~step.terminated
+        reached, timed_out = states.copy(), step.truncated & ~step.terminated
         reached[ended, -1] = ring.blank  # no target looks at a terminal state
-        reached[cut, -1] = ring.append(step.next_rows[cut])
+        reached[timed_out, -1] = ring.append(step.next_rows[timed_out])
         states[ended, :-1] = ring.blank
         return reached
 
@@ -85,8 +85,8 @@ class ReplayWriter:
         if placed is None or not len(placed.envs):
             return
         steps = np.zeros(len(placed.envs), self._replay.step_dtype)
-        steps["state"] = steps["next_state"] = self._states[placed.envs]
-        steps["action"], steps["reward"], steps["previous"] = placed.actions, placed.target, PSEUDO
+        steps["states"] = steps["next_states"] = self._states[placed.envs]
+        steps["actions"], steps["rewards"], steps["previous step"] = placed.actions, placed.target, PSEUDO
         self.store(steps, self._settings.pseudo_weight)
 
     def _draw(self, draw: Draw, count: int) -> np.ndarray:

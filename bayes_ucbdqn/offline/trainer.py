@@ -46,7 +46,7 @@ class OfflineTrainer(Trainer):
             self.writer.add(self._experience(step), observations=(following or step).observations)
 
     def fill_in_bulk(self, dataset: Iterable[Steps], check_stop: Callable[[], None]) -> None:
-        ring, stack = self.replay.observations, self.replay.step_dtype["state"].shape[0]
+        ring, stack = self.replay.observations, self.replay.step_dtype["states"].shape[0]
         age = 0  # the steps of the episode under way
         for piece in dataset:
             check_stop()
@@ -64,10 +64,10 @@ class OfflineTrainer(Trainer):
             window = np.where(offsets >= -ages[:, None], indices[:, None] + offsets, ring.blank)
             window[step.terminated, -1] = ring.blank
             steps = np.zeros(len(cut), self.replay.step_dtype)
-            steps["state"], steps["next_state"] = window[:, :-1], window[:, 1:]
-            steps["action"], steps["reward"] = step.actions, step.rewards
-            steps["discount"] = discounts = np.where(step.stops, 0, self.settings.discount)
-            steps["previous"] = np.where(ages, 1, FIRST)
+            steps["states"], steps["next_states"] = window[:, :-1], window[:, 1:]
+            steps["actions"], steps["rewards"] = step.actions, step.rewards
+            steps["discounts"] = discounts = step.discounts(self.settings)
+            steps["previous step"] = np.where(ages, 1, FIRST)
             self.scales.observe(step.rewards[:, None], discounts[:, None])
             self.writer.store(steps)
 

@@ -169,7 +169,7 @@ def _replay(
 
 def _record_dtype(trainer: "Trainer") -> np.dtype:
     step, agent, heads = trainer.replay.step_dtype, trainer.learner.agent, trainer.settings.heads
-    fields = [(name, step[name]) for name in ("state", "next_state", "action", "reward", "discount")]
+    fields = [(name, step[name]) for name in ("states", "next_states", "actions", "rewards", "discounts")]
     fields += [("pseudo", np.dtype("<f4"))]
     fields += [
         (name, np.dtype(("<f4", (heads,)))) for name in ("weights", "reward_noise") if getattr(agent, name)
@@ -186,8 +186,8 @@ def _as_steps(records: np.ndarray, trainer: "Trainer") -> np.ndarray:
     from bayes_ucbdqn.deep.replay import FIRST, PSEUDO
 
     steps = np.zeros(len(records), trainer.replay.step_dtype)
-    steps["previous"] = np.where(records["pseudo"], PSEUDO, FIRST)
-    for name in set(steps.dtype.names or ()) - {"previous"}:
+    steps["previous step"] = np.where(records["pseudo"], PSEUDO, FIRST)
+    for name in set(steps.dtype.names or ()) - {"previous step"}:
         steps[name] = records[name] if name in (records.dtype.names or ()) else 1  # no weights were stored
     return steps
 
@@ -197,7 +197,11 @@ def _part(role: str, old: dict[str, Any], fresh: dict[str, Any]) -> dict[str, An
         part = old["parts"][role]
     else:  # version 0.1, where only the prior had a state
         part = fresh | {"own": old["recorder"]["prior"] if role == "prior" and fresh["own"] else {}}
-    module = {name: part["module"].get(name, value) for name, value in fresh["module"].items()}
+    gone = {"_target_on_device", "edges", "mass.weight", "scale.weight"} - fresh["module"].keys()
+    module = {
+        name: value for name, value in fresh["module"].items() if name in ("pseudo_target", "generators")
+    }
+    module |= {name: value for name, value in part["module"].items() if name not in gone}
     match module.get("counts._extra_state"):
         case [table, steps, _, ranges, _]:
             counts = np.nan_to_num(np.asarray(table), posinf=0).astype(np.int64)

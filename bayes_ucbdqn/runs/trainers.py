@@ -2,12 +2,15 @@
 
 import zlib
 from functools import partial
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 import torch
 
+from bayes_ucbdqn import deep
 from bayes_ucbdqn.common.env_spec import EnvSpec
+from bayes_ucbdqn.common.files import digest
 from bayes_ucbdqn.common.plugins import is_reference, reference_to
 from bayes_ucbdqn.deep.cpu_graph import CpuGraph
 from bayes_ucbdqn.deep.graphs import CudaGraph, Graph
@@ -21,6 +24,9 @@ from bayes_ucbdqn.runs.config.plan import Plan
 from bayes_ucbdqn.runs.progress import warn
 from bayes_ucbdqn.runs.resources import Resources
 from bayes_ucbdqn.runs.seeds import stream
+
+# The checksum of `deep` as it was last tested. No check could see every schedule that an edit may add.
+REPLAYABLE_SOURCE = "9004e0936c6168ef"
 
 Kind = TypeVar("Kind", bound=Trainer)
 
@@ -60,11 +66,18 @@ def choose_graph(plan: Plan, device: torch.device) -> tuple[Graph | None, str]:
         return None, "plain Python"
     if config.cpu_graphs == "auto" and _has_own_code(plan):
         return None, "plain Python, since they run your own code (cpu_graphs = auto)"
+    if config.cpu_graphs == "auto" and source_checksum() != REPLAYABLE_SOURCE:
+        return None, "plain Python, since bayes_ucbdqn/deep has been edited (cpu_graphs = auto)"
     return (
-        (CpuGraph, "recorded once and replayed. To debug them, set cpu_graphs = false")
+        (CpuGraph, "recorded once and replayed, if they are small. To debug, set cpu_graphs = false")
         if config.cpu_graphs
         else (None, "plain Python (cpu_graphs = false)")
     )
+
+
+def source_checksum() -> str:
+    sources = sorted(Path(deep.__file__).parent.rglob("*.py"))
+    return digest(*(path.read_text("utf-8").encode() for path in sources))
 
 
 def _has_own_code(plan: Plan) -> bool:

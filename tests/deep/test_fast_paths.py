@@ -173,7 +173,7 @@ def traces_on_meta(agent, **overrides):
     traces = []
     for _ in range(3):
         with Trace() as trace:
-            trainer.update_on(slots)
+            trainer.update(slots)
             trainer.learner.update_target()
             actor.greedy(stacks)
         traces.append(trace.operations)

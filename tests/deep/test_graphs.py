@@ -12,14 +12,15 @@ from bayes_ucbdqn.deep import AGENTS, Agent, learner, mean
 from bayes_ucbdqn.deep.cpu_graph import CpuGraph
 from bayes_ucbdqn.deep.equations import td_target
 from bayes_ucbdqn.deep.graphs import checked
+from bayes_ucbdqn.runs import trainers
 from tests.support.learners import ALL_ON, RECIPE
 from tests.support.runs import TINY, TINY_ATARI, trainer_for
 
 
 def counted(function):
-    def call(*inputs):
+    def call(*inputs, **named):
         call.count += 1
-        return function(*inputs)
+        return function(*inputs, **named)
 
     call.count = 0
     return call
@@ -140,6 +141,23 @@ def test_a_schedule_that_is_edited_into_the_update_takes_effect(monkeypatch):
 def test_the_first_lines_say_how_updates_run(tmp_path, capsys, settings, words):
     bayes_ucbdqn.train("CartPole-v1", out=tmp_path, **TINY | settings | {"frames": 8})
     assert words in capsys.readouterr().err
+
+
+def test_the_source_that_is_replayed_by_default_is_the_tested_one():
+    checksum = trainers.source_checksum()
+    assert checksum == trainers.REPLAYABLE_SOURCE, (
+        f"if deep/ can be replayed, put {checksum} into runs/trainers.py"
+    )
+
+
+def test_an_edited_source_is_not_replayed_unless_asked(monkeypatch):
+    def calls(**settings):
+        monkeypatch.setattr(learner, "td_target", spy := counted(td_target))
+        trained("CartPole-v1", settings)
+        return spy.count
+
+    monkeypatch.setattr(trainers, "source_checksum", lambda: "edited")
+    assert calls(cpu_graphs=True) < 10 < 25 == calls()
 
 
 def test_a_users_view_and_torso_are_called_in_every_update():

@@ -26,15 +26,15 @@ def test_a_field_is_from_a_records_first_step_or_if_named_so_its_last():
     class Steps(Part):
         @classmethod
         def fields(cls, settings, spec):
-            return {"after_first": 3, "next_seen": 3}
+            return {"reward": 3, "next_seen": 3}
 
         def observe(self, step):
             seen = step.next_rows.view(np.float32)
-            return {"after_first": seen, "next_seen": seen}
+            return {"reward": seen, "next_seen": seen}
 
     _, batch = stepped(replace(DQN, extras=[Steps]), env=partial(Scripted, (-7,)), n_step=3)
     state, next_state = (each.view(torch.float32)[:, -1] for each in batch[:2])
-    assert torch.equal(batch.fields["after_first"], state + torch.tensor([0, 0, 1]))
+    assert torch.equal(batch.fields["reward"], state + torch.tensor([0, 0, 1]))
     assert torch.equal(batch.fields["next_seen"], next_state)
 
 

@@ -1,5 +1,6 @@
 """The parts of the recipe against plain references, and the presets that are built on it."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -9,7 +10,7 @@ from gymnasium import spaces
 from torch import tensor
 
 import bayes_ucbdqn
-from bayes_ucbdqn.deep import AGENTS
+from bayes_ucbdqn.deep import AGENTS, Loss
 from bayes_ucbdqn.deep.networks.inputs import unpack
 from bayes_ucbdqn.deep.networks.q_network import Prediction, QNetwork
 from bayes_ucbdqn.deep.networks.torsos import Pooled, find_torso
@@ -94,6 +95,32 @@ def test_each_offset_head_fits_its_own_weighted_mean():
         _, q, _ = trainer.learner.update(batch)
     expected = (batch.weights * batch.rewards).sum(dim=0) / batch.weights.sum(dim=0)
     torch.testing.assert_close(q[0], expected, atol=0.03, rtol=0)
+
+
+def test_the_shared_histogram_learns_under_a_loss_of_the_users_and_soap_takes_a_parts_convolution():
+    class Mine(Loss):
+        def __init__(self, setup):
+            super().__init__(setup)
+            self.layer = torch.nn.Conv2d(2, 3, 2)
+
+        def forward(self, batch, prediction, target):
+            return self.layer(torch.ones(1, 2, 2, 2)).sum()
+
+    agent = replace(AGENTS["bayes-ucbdqn"], loss=Mine)
+    learner = trainer_for("CartPole-v1", agent=agent, head_layout="offset", optimizer="soap").learner
+    weights = learner.online.trained.heads.logits.weight, learner.parts.loss.layer.weight
+    before = [each.clone() for each in weights]
+    fields = {"codes": torch.zeros(1, 5), "next_codes": torch.zeros(1, 5), "prior_weights": torch.ones(1, 10)}
+    learner.update(one_transition([0] * 16, fields=fields))
+    assert not any(map(torch.equal, weights, before))
+
+
+def test_a_warm_start_inherits_the_shared_histograms_bins(tmp_path):
+    train = partial(bayes_ucbdqn.train, stripes((8, 8, 2)), frames=16, progress=False)
+    first = train(out=tmp_path / "first", value_range=(-1, 2), value_bins=7)
+    second = train(out=tmp_path / "second", init_from=first.folder)
+    image = np.zeros((8, 8, 2), np.uint8)
+    np.testing.assert_array_equal(second.q_values(image), first.q_values(image))
 
 
 def test_the_spread_priority_is_the_histograms_deviation_beyond_its_smoothing():

@@ -104,8 +104,8 @@ class QNetwork(nn.Module):
         self.image_scaler = ImageScaler(spec) if settings.scale_images and images else None
         self.register_buffer("value_scale", torch.ones(()))
         self.register_buffer("reward_scale", torch.ones(()))
-        self._offset_heads = settings.heads if isinstance(self.trained.heads, OffsetHeads) else 0
-        self._has_histograms = bool(settings.bins_shape or self._offset_heads)
+        self.offset_heads = settings.heads if isinstance(self.trained.heads, OffsetHeads) else 0
+        self._has_histograms = bool(settings.bins_shape or self.offset_heads)
         self._has_own_range = self._has_histograms and bool(settings.value_range)
         self.value_range = settings.value_range or (-_HISTOGRAM_REACH, _HISTOGRAM_REACH)
         edges = torch.linspace(*self.value_range, settings.value_bins + 1)
@@ -194,11 +194,11 @@ class QNetwork(nn.Module):
             self.trained.eval()
         q, index, logits = self._q_values(outputs), actions.unsqueeze(1), None
         if self._has_histograms:
-            logits = outputs.take_along_dim(index.unsqueeze(3), dim=2)[:, :, 0, self._offset_heads :]
+            logits = outputs.take_along_dim(index.unsqueeze(3), dim=2)[:, :, 0, self.offset_heads :]
         return Prediction(q, q.gather(2, index.expand(-1, q.shape[1], 1)).squeeze(2), features, logits)
 
     def _q_values(self, outputs: Tensor) -> Tensor:
-        if heads := self._offset_heads:  # the histogram has a loss of its own, so the heads' loss spares it
+        if heads := self.offset_heads:  # the histogram has a loss of its own, so the heads' loss spares it
             means = outputs[..., heads:].detach().softmax(dim=3) @ self.centres
             outputs = means + outputs[:, 0, :, :heads].transpose(1, 2)
         elif self._has_histograms:

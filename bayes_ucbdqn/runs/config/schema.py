@@ -59,7 +59,7 @@ class Config(AgentSettings, EnvSettings, frozen=True):
     cpu_graphs: bool | Literal["auto"] = Field(
         default="auto",
         description="On a CPU, records updates and acting once and replays them without Python. "
-        "`auto`: unless they run code of your own.",
+        "`auto`: unless they run code that you have written or edited.",
     )
     cuda_graphs: bool = Field(default=False, description="On CUDA, replays updates and acting as graphs.")
     deterministic: bool = Field(
