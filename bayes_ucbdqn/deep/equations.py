@@ -9,7 +9,10 @@ from torch.nn import functional
 
 from bayes_ucbdqn.common.errors import InputError
 
-_LOSSES: dict[str, Callable[..., Tensor]] = {"huber": functional.huber_loss, "squared": functional.mse_loss}
+_LOSSES: dict[str, Callable[[Tensor], Tensor]] = {
+    "huber": lambda errors: functional.huber_loss(errors, torch.zeros_like(errors), reduction="none"),
+    "squared": lambda errors: errors * errors,
+}
 
 
 def n_step_return(*, rewards: Tensor, discounts: Tensor, exists: Tensor) -> tuple[Tensor, Tensor]:
@@ -43,7 +46,7 @@ def weighted_loss(*, errors: Tensor, weights: Tensor, loss: str) -> Tensor:
     """The batch mean of Σ_b z_b ℓ(Q_b(s, a) − y). errors: (N, B); weights: (N, B or 1)."""
     if (pointwise := _LOSSES.get(loss)) is None:
         raise InputError(f"this agent needs loss = {' or '.join(map(repr, _LOSSES))}, not {loss!r}")
-    return (weights * pointwise(errors, torch.zeros_like(errors), reduction="none")).sum() / len(errors)
+    return (weights * pointwise(errors)).sum() / len(errors)
 
 
 def dueling(outputs: Tensor) -> Tensor:

@@ -26,7 +26,7 @@ from bayes_ucbdqn.runs.resources import Resources
 from bayes_ucbdqn.runs.seeds import stream
 
 # The checksum of `deep` as it was last tested. No check could see every schedule that an edit may add.
-REPLAYABLE_SOURCE = "9004e0936c6168ef"
+REPLAYABLE_SOURCE = "3b0103cdc6602fd1"
 
 Kind = TypeVar("Kind", bound=Trainer)
 

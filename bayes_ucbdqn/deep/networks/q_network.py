@@ -124,7 +124,7 @@ class QNetwork(nn.Module):
 
     @property
     def device(self) -> torch.device:
-        return next(self.parameters()).device
+        return self.value_scale.device
 
     @property
     def feature_count(self) -> int:

@@ -1,5 +1,6 @@
 """Reads the scores of run folders, which may still be training, and labels them by their settings."""
 
+import csv
 import io
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -37,7 +38,7 @@ class _Run:
 
 
 def read_run_folders(found: Sequence[Found], notes: list[str]) -> list[Result]:
-    runs, unscored, troubled = [], [], []
+    runs, unscored, troubled, cut = [], [], [], []
     for each in found:
         status, folder = status_of(each, check=False), RunFolder(each.path)
         if status.state == "failed":
@@ -63,9 +64,13 @@ def read_run_folders(found: Sequence[Found], notes: list[str]) -> list[Result]:
             continue
         if not any(isinstance(each, DeepSeaResult) or each.kind == "evaluation" for each in own):
             unscored.append(str(run.folder.path))
+        elif _is_cut(run.folder):
+            cut.append(str(run.folder.path))
         scores += own
     if unscored:
         notes.append(f"No evaluation yet in {len(unscored):,} of {len(found):,} runs: {listed(unscored)}.")
+    if cut:
+        notes.append(f"Not whole scores, since a cap cut episodes of the last evaluation: {listed(cut)}.")
     if troubled:
         notes.append(f"Failed or damaged: {listed(troubled, 10)}.")
     if retired := [str(each.path) for each in found if each.member and each.member.retired]:
@@ -102,6 +107,11 @@ def _evaluations(run: _Run, step: int) -> tuple[np.ndarray, np.ndarray]:
     frames = np.where(frames - due < step, due, frames)
     is_last = np.diff(frames, append=np.inf) > 0
     return frames[is_last], scores[is_last]
+
+
+def _is_cut(folder: RunFolder) -> bool:
+    evaluations = list(csv.DictReader(read_log(folder, folder.evaluations).decode().splitlines()))
+    return bool(evaluations and int(evaluations[-1].get("cut") or 0))
 
 
 def _training(run: _Run) -> tuple[np.ndarray, np.ndarray]:

@@ -113,6 +113,14 @@ def test_an_env_without_a_baseline_gets_raw_returns():
     assert (result["agents"]["a"]["games"], result["agents"]["a"]["median"]["value"]) == (0, None)
 
 
+def test_a_score_that_a_cap_has_cut_is_pointed_out(cli):
+    for name, cap in ("cut", 5), ("whole", 0):
+        bayes_ucbdqn.train(
+            "CartPole-v1", out=f"runs/{name}", frames=16, max_episode_frames=cap, progress=False
+        )
+    assert "a cap cut episodes of the last evaluation: runs/cut." in notes(report("runs"))
+
+
 def test_a_damaged_run_is_named_and_the_rest_reported(cli):
     for seed in range(3):
         write_run(f"runs/{seed}", [(M, seed)], agent="a", seed=seed)

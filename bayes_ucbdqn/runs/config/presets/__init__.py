@@ -15,7 +15,7 @@ from bayes_ucbdqn.runs.config.schema import Config
 
 FOR_SCREENS = ("images", "screens")
 _LONGEST_WARM_UP = 0.1  # of the run
-_FEWEST_UPDATES, _MOST_SPEED_UP = 2_000, 8  # a short run replays its few steps more often
+_FEWEST_UPDATES, _MOST_SPEED_UP = 2_000, 4  # a short run replays its few steps more often
 _REPLAY_SPARE = 1.25  # for pseudo-transitions, and the last observations of truncated episodes
 _SMALLEST_REPLAY = 1_000  # steps
 
