@@ -36,13 +36,7 @@ from bayes_ucbdqn.runs.trainers import online_trainer
 PEER = "Stable-Baselines3 DQN"
 PHASES = ("emulator", "acting", "sampling", "update")
 # The `standard` preset as it runs after the warm-up, with a replay that Stable-Baselines3 can hold too.
-COMMON = {
-    "env": "pong",
-    "preset": "standard",
-    "learning_starts_frames": 4_000,
-    "epsilon_start": 0.01,
-    "replay_steps": 100_000,
-}
+COMMON = {"env": "pong", "learning_starts_frames": 4_000, "epsilon_start": 0.01, "replay_steps": 100_000}
 # Stable-Baselines3's own defaults for DQN: one env, two layers of 64 and a plain, uniform replay.
 CARTPOLE = {
     "env": "CartPole-v1",
@@ -56,14 +50,7 @@ CARTPOLE = {
     "update_period_frames": 4,
     "normalize_observations": False,
     "priority_exponent": 0,
-    "preset": "classic",
-    "layer_norm": False,
-    "dueling": False,
-    "optimizer": "adam",
-    "weight_decay": 0,
-    "n_step_half_life_frames": 0,
-    "target_rate": 1,
-    "target_period_frames": 200,
+    "epsilon_hold_steps": 1,
 }
 CUDA = {"device": "cuda", "num_envs": 16, "cuda_graphs": True}
 SUITES = {

@@ -28,7 +28,6 @@ def logged_frames(folder: RunFolder) -> int:
 def train_until(folder: RunFolder, game: str, frames: int) -> None:
     """Starts or resumes the run, and sends SIGTERM once it has logged `frames`."""
     command = [sys.executable, "-m", "bayes_ucbdqn", "train", game, f"--out={folder.path}", "--device=cpu"]
-    command.append("--preset=standard")
     saved = folder.read_manifest() if folder.manifest.exists() else None
     began = time.monotonic()
     process = psutil.Popen([*command, *(f"--set={each}" for each in SETTINGS)], stderr=subprocess.DEVNULL)

@@ -31,9 +31,7 @@ class Bonus(Part):
         return {}
 
     def _with_bonus(self, batch: Batch, novelty: Tensor) -> Batch:
-        return batch._replace(
-            rewards=batch.rewards + self.setup.network.reward_scale * self.scale(novelty, batch)
-        )
+        return batch._replace(rewards=batch.rewards + self.setup.network.reward_scale * self.scale(novelty))
 
 
 class CountBonus(Bonus):
