@@ -80,7 +80,7 @@ class Learner:
     def update_target(self) -> None:
         """Moves the target network `target_rate` of the way to the online one."""
         rate = self.settings.target_rate
-        if rate == 1:
+        if rate == 1 and self.online.has_own_modules:  # which may have state besides weights and buffers
             return self.copy_to_target()
         for weight, online in self._paired_weights:
             weight.lerp_(online, rate)

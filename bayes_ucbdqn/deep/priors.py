@@ -113,11 +113,12 @@ class OptimisticPrior(Prior):
         return {}
 
     def before_updates(self) -> None:
-        self.pseudo_target.fill_(self.target)
+        if self.settings.pseudo_scale == "returns":
+            self.pseudo_target.fill_(self.target)
 
     def revise(self, batch: Batch) -> Batch:
         """A stored pseudo-transition gets today's pseudo-target, since its own may have been overtaken."""
-        if not self.places_pseudo_transitions():
+        if self.settings.pseudo_scale == "fixed" or not self.places_pseudo_transitions():
             return batch
         return batch._replace(rewards=torch.where(batch.pseudo > 0, self.pseudo_target, batch.rewards))
 

@@ -94,10 +94,12 @@ class Replay:
         self.steps = Ring(shape.steps, shape.step.itemsize, device)
         # For each step, the number of observations before it, modulo 2³². It tells when they are overwritten.
         self._stamps = Ring(shape.steps, 4, CPU)
+        self._stamp_at = self._stamps.rows.numpy().view("<u4").ravel()
         self._first = 0  # the number of steps that have left
         # For each step the index of the next, or its own while there is none. Entries are written only
         # once, so that a save can append. That is why they link backwards, and this is derived.
         self._next = torch.zeros(shape.steps, dtype=torch.int32, device=device)
+        self._next_on_host = self._next.numpy() if self._next.is_cpu else None  # faster for small writes
 
         names = shape.step.names or ()
         self._columns = {name: shape.step[name].itemsize // 4 for name in names}
@@ -118,8 +120,7 @@ class Replay:
         self.steps.append(steps)
         self._stamps.append(np.full(len(steps), now % 2**32, "<u4"))
         self._first = max(self._first, self.steps.oldest)
-        stamps = self._stamps.rows.numpy().view("<u4")
-        while len(self) and (now - stamps[self._first % capacity].item()) % 2**32 > capacity:
+        while len(self) and (now - self._stamp_at[self._first % capacity].item()) % 2**32 > capacity:
             self._first += 1
         self._link(start, steps["previous step"])
 
@@ -149,10 +150,15 @@ class Replay:
 
     def fetch(self, slots: Tensor) -> Fetched:
         """The first half of `gather`: follows the links, and sums the rewards."""
-        sequences, exists = self.sequences(slots, self.n_step)
-        rewards, discounts = self._rewards_and_discounts[sequences].unbind(2)
-        rewards, discounts = n_step_return(rewards=rewards, discounts=discounts, exists=exists)
-        first, last = (self.steps.rows.index_select(0, sequences[:, end]) for end in (0, -1))
+        first = last = self.steps.rows.index_select(0, slots)
+        rewards, discounts = (
+            self._split(first)[name].view(torch.float32) for name in ("rewards", "discounts")
+        )
+        if self.n_step > 1:
+            sequences, exists = self.sequences(slots, self.n_step)
+            rewards, discounts = self._rewards_and_discounts[sequences].unbind(2)
+            rewards, discounts = n_step_return(rewards=rewards, discounts=discounts, exists=exists)
+            last = self.steps.rows.index_select(0, sequences[:, -1])
         stacks = torch.stack([self._split(first)["states"], self._split(last)["next_states"]])
         states = self.observations.rows.index_select(0, stacks.flatten()).unflatten(0, stacks.shape)
         return Fetched(slots, first, last, states, rewards, discounts)
@@ -196,10 +202,10 @@ class Replay:
         numbers = np.arange(start, start + len(previous))
         before = numbers - previous
         linked = (previous > 0) & (before >= self._first)
-        for sources, targets in (numbers, numbers), (before[linked], numbers[linked]):
-            sources, targets = sources % self.steps.capacity, targets % self.steps.capacity
-            if self._next.is_cpu:  # NumPy's small writes cost less than torch's
-                self._next.numpy()[sources] = targets
-            else:
+        own = numbers % self.steps.capacity
+        for sources, targets in (own, own), (before[linked] % self.steps.capacity, own[linked]):
+            if self._next_on_host is None:
                 pairs = upload(torch.from_numpy(np.stack([sources, targets])), self.device)
                 self._next[pairs[0]] = pairs[1].int()
+            else:
+                self._next_on_host[sources] = targets

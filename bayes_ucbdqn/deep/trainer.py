@@ -61,7 +61,8 @@ class Trainer:
             self._calibrate_inputs()
         if settings.normalize_rewards and self.scales.has_seen_a_reward:
             self._follow_the_reward_scales()
-        learner.optimizer.rate.fill_(learning_rate_at(frames, settings))
+        if settings.learning_rate_end_factor < 1:
+            learner.optimizer.rate.fill_(learning_rate_at(frames, settings))
         for part in self.parts:
             part.before_updates()
         while self.updates < due:

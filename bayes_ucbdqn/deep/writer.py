@@ -46,7 +46,8 @@ class ReplayWriter:
         steps["discounts"] = discounts = step.discounts(self._settings)
         steps["previous step"] = np.where(self._latest == _NO_STEP, FIRST, numbers - self._latest)
         self._latest = np.where(step.ended, _NO_STEP, numbers)
-        self._scales.observe(step.rewards[None], discounts[None])
+        if self._settings.normalize_rewards:
+            self._scales.observe(step.rewards[None], discounts[None])
         self.store(steps)
         self._store_pseudo_transitions(observations)
 

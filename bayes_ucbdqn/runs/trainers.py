@@ -26,7 +26,7 @@ from bayes_ucbdqn.runs.resources import Resources
 from bayes_ucbdqn.runs.seeds import stream
 
 # The checksum of `deep` as it was last tested. No check could see every schedule that an edit may add.
-REPLAYABLE_SOURCE = "f64c05bf454cbf98"
+REPLAYABLE_SOURCE = "aaaba6913acde64d"
 
 Kind = TypeVar("Kind", bound=Trainer)
 

@@ -240,12 +240,12 @@ def test_rmsprop_is_centred_with_epsilon_inside_the_root():
 def test_periods_do_not_depend_on_the_number_of_envs(envs):
     periods = {"learning_starts_frames": 50, "update_period_frames": 5, "target_period_frames": 7}
     trainer = trainer_for(Scripted, cpu_graphs=False, num_envs=envs, **periods)
-    calls, update, copy_to_target = [], trainer.learner.update, trainer.learner.copy_to_target
+    calls, update, update_target = [], trainer.learner.update, trainer.learner.update_target
     trainer.learner.update = lambda batch: calls.append("u") or update(batch)
-    trainer.learner.copy_to_target = lambda: calls.append("c") or copy_to_target()
+    trainer.learner.update_target = lambda: calls.append("c") or update_target()
     while trainer.frames < 120:
         trainer.step()
-    assert "".join(calls) == "c" + "uucucuucucuc" * 2
+    assert "".join(calls) == "uucucuucucuc" * 2
 
 
 def test_each_env_keeps_one_head_for_an_episode():

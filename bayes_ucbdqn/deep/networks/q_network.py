@@ -113,7 +113,7 @@ class QNetwork(nn.Module):
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.eval()
         # A user's modules may have dropout or batch statistics. Ours are spared the cost of switching modes.
-        self._has_modes = head is not None or is_reference(settings.torso)
+        self.has_own_modules = head is not None or is_reference(settings.torso)
         self._offsets = None
         lookups = [each for each in self.modules() if isinstance(each, LookupLinear)]
         if lookups and spec.is_discrete and not is_reference(settings.torso):
@@ -186,10 +186,10 @@ class QNetwork(nn.Module):
             self.normalizer.update(inputs[-1])
         if self.image_scaler is not None:
             self.image_scaler.update(inputs)
-        if self._has_modes:
+        if self.has_own_modules:
             self.trained.train()
         features, outputs = self._features_and_outputs(inputs)
-        if self._has_modes:
+        if self.has_own_modules:
             self.trained.eval()
         q, index = self._q_values(outputs), actions.unsqueeze(1).expand(-1, outputs.shape[1], 1)
         logits = (
