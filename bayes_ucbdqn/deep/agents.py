@@ -13,7 +13,8 @@ from bayes_ucbdqn.deep.losses import Cloning, Conservative, Loss
 from bayes_ucbdqn.deep.networks.heads import Head
 from bayes_ucbdqn.deep.noise import Noise
 from bayes_ucbdqn.deep.part import Part
-from bayes_ucbdqn.deep.priors import PessimisticPrior, Prior
+from bayes_ucbdqn.deep.pessimism import PessimisticPrior
+from bayes_ucbdqn.deep.priors import Prior
 from bayes_ucbdqn.deep.samplers import Sampler
 from bayes_ucbdqn.deep.settings import AgentSettings
 from bayes_ucbdqn.deep.views import View, each_head, mean, mean_plus_std, quantile, vote

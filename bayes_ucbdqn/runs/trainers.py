@@ -26,7 +26,7 @@ from bayes_ucbdqn.runs.resources import Resources
 from bayes_ucbdqn.runs.seeds import stream
 
 # The checksum of `deep` as it was last tested. No check could see every schedule that an edit may add.
-REPLAYABLE_SOURCE = "aaaba6913acde64d"
+REPLAYABLE_SOURCE = "3d23cb4a385482cb"
 
 Kind = TypeVar("Kind", bound=Trainer)
 
