@@ -59,7 +59,7 @@ def train(settings: dict, log: Path) -> None:
     resources = claim_resources(plan, AtariEnvs(GAME, config, 1).spec)
     games = LoggedSimulators(config, resources.threads)
     print("| frames | mean training score | best | evaluation |\n| ---: | ---: | ---: | ---: |")
-    with torch_configured(resources.device, resources.threads, config.precision):
+    with torch_configured(resources.device, resources.torch_threads, config.precision):
         trainer = online_trainer(plan, games, resources)
         trainer.start_episodes()
         for stage in range(1, STAGES + 1):

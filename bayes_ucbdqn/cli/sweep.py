@@ -12,7 +12,7 @@ from bayes_ucbdqn.runs.signals import StopSignals
 _OUT = "The study's folder. Default: runs/STUDY."
 _WORKERS = "Runs at a time. Default: as many as the machine or the cluster takes."
 _SCORES = "A score file that gets each finished run. Runs that it already has are skipped, on any machine."
-_DRY_RUN = "Check and list the runs, with their memory and disk. Write nothing."
+_DRY_RUN = "Check and list the runs, with their memory and disk, and estimate the time. Write nothing."
 
 
 def sweep(
@@ -32,17 +32,24 @@ def sweep(
         from bayes_ucbdqn.studies.sweeps.preflight import make_jobs
         from bayes_ucbdqn.studies.sweeps.score_file import ScoreFile
         from bayes_ucbdqn.studies.sweeps.study import read_study
+        from bayes_ucbdqn.studies.sweeps.timing import describe_time
 
         out = out or Path("runs", path_component(file.stem))
         study, engine_type = read_study(file, out), find_engine(engine)
         jobs = make_jobs(study, out, signals.check)
         score_file = ScoreFile(scores, jobs) if scores else None
         if dry_run:
-            print(sweeping.overview(jobs, score_file))
+            print(sweeping.overview(jobs, score_file), flush=True)
+            left, at_a_time = sweeping.unfinished(jobs, score_file), workers or 1
             try:
-                engine_type(jobs, workers, study.engine_settings)
+                at_a_time = engine_type(left or jobs, workers, study.engine_settings).at_a_time
             except InputError as error:  # a study is often drafted on another machine than it runs on
                 print(f"warning: it would not start here: {error}", file=sys.stderr)
+            try:
+                if left:
+                    print(describe_time(left, at_a_time, signals.check))
+            except (InputError, RunError) as error:
+                print(f"warning: cannot estimate the time: {error}", file=sys.stderr)
             return
         try:
             sweeping.sweep(jobs, engine_type, workers, study.engine_settings, signals, score_file)

@@ -31,6 +31,11 @@ def upload(tensor: Tensor, device: torch.device) -> Tensor:
     return tensor.to(device)
 
 
+def synchronize(device: torch.device) -> None:
+    """Waits until the device has done all that is queued."""
+    torch.get_device_module(device).synchronize()
+
+
 def fastest_precision(device: str) -> str:
     is_cpu = device == "cpu" or (device == "auto" and find_device(device) == CPU)
     return "bfloat16" if has_native_bfloat16() and is_cpu else "float32"

@@ -40,7 +40,7 @@ def train(
 
     `env` is a name as on the command line, a function that returns a new env, or one env. `config` is a
     TOML file; it overrides the preset, and keyword arguments, which may be any setting, override it.
-    `callback` is told of every episode, log and evaluation. If it raises, the run is saved first.
+    `callback` is told of the start, of every episode, log and evaluation, and of the end.
     `init_from` is a run or a model file whose weights a new run starts from. `overwrite` replaces the run
     in `out`. On SIGINT, SIGTERM, SIGHUP or SIGUSR2 the run is saved and `SystemExit` is raised.
     """

@@ -16,14 +16,14 @@ from bayes_ucbdqn.common.machine import format_bytes
 from bayes_ucbdqn.common.plugins import is_anonymous
 from bayes_ucbdqn.runs import migration
 from bayes_ucbdqn.runs.agent import TrainedAgent, own_code
-from bayes_ucbdqn.runs.callbacks import Callback, Callbacks, as_callbacks
+from bayes_ucbdqn.runs.callbacks import Callback, Callbacks, find_callbacks
 from bayes_ucbdqn.runs.config.plan import CODE_SETTINGS, Plan
 from bayes_ucbdqn.runs.config.presets import note_on_length
 from bayes_ucbdqn.runs.logs import Logs
 from bayes_ucbdqn.runs.loop import Run
 from bayes_ucbdqn.runs.outcome import naming_write_errors, train_and_record
 from bayes_ucbdqn.runs.progress import Display, warn
-from bayes_ucbdqn.runs.resources import Resources, claim_resources, naming_a_lack_of_memory
+from bayes_ucbdqn.runs.resources import Resources, SharedGpu, claim_resources, naming_a_lack_of_memory
 from bayes_ucbdqn.runs.seeds import TORCH_GENERATORS
 from bayes_ucbdqn.runs.signals import StopSignals
 from bayes_ucbdqn.runs.store.checkpoints import Checkpoints, drop_replay, erase_run
@@ -33,12 +33,14 @@ from bayes_ucbdqn.runs.store.model import load_model
 from bayes_ucbdqn.runs.store.reading import is_complete
 from bayes_ucbdqn.runs.task import Task
 from bayes_ucbdqn.runs.torch_state import torch_configured, torch_defaults
+from bayes_ucbdqn.runs.trackers import require_installed, tracking
 from bayes_ucbdqn.runs.trainers import choose_graph
 from bayes_ucbdqn.runs.warm_start import WarmStart, require_same_origin
 
 StrPath = str | PathLike[str]
 
 _WHILE_TRAINING = ("eval_period_frames", "eval_episodes", "log_period_frames", "keep_models", "keep_best")
+_NAMED_AT_EACH_START = ("callbacks", "trackers")  # a run folder never imports code or sends data
 
 
 @torch_defaults()
@@ -51,10 +53,11 @@ def launch(
     callback: Callback | Sequence[Callback] | None = None,
     init_from: StrPath | None = None,
     overwrite: bool = False,
+    shared_gpu: SharedGpu | None = None,
 ) -> RunFolder:
     """Trains until the run in `out` is finished. `given` holds the settings that the user chose."""
     folder = RunFolder(default_folder(task, given) if out is None else Path(out))
-    display, callbacks = Display(quiet, task.unit), as_callbacks(callback)
+    display = Display(quiet, task.unit)
     # Everything that can be refused is checked before the folder is created, locked or erased.
     seen = find_manifest(folder, overwrite=overwrite)
     kept = None if overwrite or (seen and folder.failed_without_results(seen)) else seen
@@ -64,6 +67,8 @@ def launch(
         require_same_origin(kept, Path(init_from))
     plan = plan_for(task, warm_start.with_its_network(task, given) if warm_start else given, kept)
     config, spec = plan.config, task.spec(plan, EnvSpec(**kept.interface) if kept else None)
+    callbacks = find_callbacks(given.get("callbacks")) + find_callbacks(callback)
+    require_installed(config.trackers)
     if warm_start:
         spec = warm_start.fitted_spec(spec)
     manifest = Manifest(config=config.to_dict(), interface=spec.model_dump(mode="json"))
@@ -77,8 +82,9 @@ def launch(
                 with folder.locked(), naming_write_errors(folder):
                     _require_unchanged(folder, seen, overwrite)
                     drop_replay(folder, manifest)
-            return folder
-    resources = claim_resources(plan, spec)
+            with tracking(folder, config.trackers):  # they get what they lack
+                return folder
+    resources = claim_resources(plan, spec, shared_gpu)
     if warm_start:
         warm_start.require_fit(plan, spec)
     signals.check()
@@ -88,7 +94,9 @@ def launch(
         cleanup.enter_context(folder.locked())
         _require_unchanged(folder, seen, overwrite)
         cleanup.enter_context(
-            torch_configured(resources.device, resources.threads, config.precision, config.deterministic)
+            torch_configured(
+                resources.device, resources.torch_threads, config.precision, config.deterministic
+            )
         )
         with TORCH_GENERATORS, naming_a_lack_of_memory():
             trainer = cleanup.enter_context(task.trainer(plan, spec, resources))
@@ -154,10 +162,13 @@ def _begin(run: Run, warm_start: WarmStart | None) -> None:
 
 
 def _introduction(task: Task, plan: Plan, spec: EnvSpec, resources: Resources, folder: RunFolder) -> str:
-    config = plan.config
+    config, cores = plan.config, resources.threads
+    could_gain = resources.device.type == "cpu" and cores > resources.torch_threads
+    hint = f". If the cores are idle, threads = {cores} may be faster" if could_gain else ""
     return (
         f"{config.agent} on {task.name}: preset {config.preset}, seed {config.seed}, "
-        f"{config.frames:,} {task.unit}, on {resources.device} with {resources.threads} thread(s)\n"
+        f"{config.frames:,} {task.unit}, on {resources.device} "
+        f"with {resources.torch_threads} thread(s){hint}\n"
         f"Observations: {spec.in_words()}\n"
         f"Replay: {config.replay_steps:,} steps, {format_bytes(resources.replay.nbytes)} when full, "
         f"on {resources.replay_device}\n"
@@ -203,6 +214,10 @@ def plan_for(task: Task, given: Mapping[str, Any], manifest: Manifest | None) ->
     """The plan of a new run, or of going on with the run that `manifest` describes."""
     if manifest is None:
         return task.plan(given, None)
+    for key in _NAMED_AT_EACH_START:
+        if manifest.config[key] and key not in given:
+            warn(f"the run had {key} = {manifest.config[key]}. They are off, since they are not named again")
+    given = {**dict.fromkeys(_NAMED_AT_EACH_START, ()), **given}
     plan = task.plan(given, manifest.config)
     _require_the_same_code(plan, manifest)
     done, aim, asked = manifest.frames, manifest.config["frames"], plan.config.frames

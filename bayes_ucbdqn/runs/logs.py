@@ -16,7 +16,7 @@ import numpy as np
 import zstandard
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
-from torch.utils.tensorboard import RecordWriter
+from tensorboard.summary.writer.record_writer import RecordWriter
 
 from bayes_ucbdqn.common.errors import RunError
 from bayes_ucbdqn.common.files import CHECKSUM_DIGITS, DamagedFile, read_file, write_atomically

@@ -210,6 +210,13 @@ class Run:
             )
             manifest.exact = False
 
+    def last_evaluation(self) -> dict[str, float | None]:
+        """The newest row of `evaluations.csv`, or nothing."""
+        *_, row = {}, *self.logs.evaluations.rows()
+        return {
+            key: float(cell) if cell else None for key, cell in row.items() if key not in ("frames", "time")
+        }
+
     def write_checksums(self) -> None:
         """Puts the logs' checksums into `run.json`. Readers take only the rows that these cover."""
         self.manifest.logs = self.logs.checksums()

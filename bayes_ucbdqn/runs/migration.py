@@ -53,6 +53,8 @@ MEANT_WHEN_MISSING: dict[str, Any] = {
     "normalize_rewards": False,
     "scale_images": False,
     "cpu_graphs": "auto",
+    "callbacks": [],
+    "trackers": [],
 }
 _OFTEN_LEFT_OUT = {"env", "agent", "preset", "seed", "frames"}  # of a config.toml that is used again
 

@@ -3,7 +3,7 @@
 import csv
 import platform
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
 from importlib.metadata import version
 
@@ -18,16 +18,20 @@ from bayes_ucbdqn.runs.resources import Resources, naming_a_lack_of_memory
 from bayes_ucbdqn.runs.signals import Stopped
 from bayes_ucbdqn.runs.store.folder import FolderLost, Manifest, RunFolder, set_aside
 from bayes_ucbdqn.runs.store.reading import read_log
+from bayes_ucbdqn.runs.trackers import tracking
 
 _LIBRARIES = ("bayes-ucbdqn", "torch", "numpy", "gymnasium", "ale-py")
 
 
 def train_and_record(run: Run, resources: Resources) -> None:
     """Trains, and marks the run as finished, stopped or failed."""
-    manifest = run.manifest
+    manifest, followers = run.manifest, ExitStack()
     try:
         with naming_write_errors(run.folder), naming_a_lack_of_memory():
             _record_the_start(run, resources)
+            followers.enter_context(tracking(run.folder, run.plan.config.trackers))
+            followers.callback(_announce_the_end, run)
+            run.callbacks.announce("start", run.trainer.frames, run.plan.config.to_dict())
             run.train()
             manifest.status = "finished"
             run.folder.write_manifest(manifest)
@@ -47,6 +51,7 @@ def train_and_record(run: Run, resources: Resources) -> None:
                 if run.logs.is_open:
                     manifest.logs = run.logs.checksums()
                 run.folder.write_manifest(manifest)
+        followers.close()
     raise cause  # out here, so that nothing is chained to a callback's error
 
 
@@ -66,7 +71,7 @@ def _record_the_start(run: Run, resources: Resources) -> None:
             "time": datetime.now(UTC).isoformat(timespec="seconds"),
             "frames": run.trainer.frames,
             "device": str(resources.device),
-            "threads": resources.threads,
+            "threads": resources.torch_threads,
             "versions": versions,
         }
     )
@@ -79,6 +84,11 @@ def _record_the_start(run: Run, resources: Resources) -> None:
     write_atomically(folder.config, config.to_toml().encode())
     run.logs.open(config.to_toml(), manifest.logs)
     run.write_checksums()
+
+
+def _announce_the_end(run: Run) -> None:
+    outcome = {"status": run.manifest.status, "error": run.manifest.error, **run.last_evaluation()}
+    run.callbacks.announce("end", run.trainer.frames, outcome)
 
 
 def _config_is_edited(folder: RunFolder, manifest: Manifest) -> bool:

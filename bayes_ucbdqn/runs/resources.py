@@ -4,8 +4,10 @@ import math
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
 
 import torch
 
@@ -18,10 +20,11 @@ from bayes_ucbdqn.runs.config.plan import Plan
 from bayes_ucbdqn.runs.config.schema import Config
 from bayes_ucbdqn.runs.progress import warn
 from bayes_ucbdqn.runs.seeds import keeping_torch_generators
+from bayes_ucbdqn.runs.store.lock import holding
 
 _MOST_THREADS = 16
 _HEADROOM_BYTES = 150_000_000  # for the envs and for saving; Python and torch are in memory already
-_CUDA_RESERVE_BYTES = 2_000_000_000
+_CUDA_RESERVE_BYTES = 2_000_000_000  # of each run: CUDA's context, the batches and the graphs
 _PROCESS_BYTES = 600_000_000  # Python, torch and the emulators
 _WEIGHT_COPIES = 9  # both networks, two moments and the gradient, and four of them again during a save
 _SMALLER_NETWORK = "Lower heads, hidden_units or mlp_units, or make the env's spaces smaller"
@@ -55,12 +58,18 @@ class Needs:
 @dataclass(frozen=True)
 class Resources:
     device: torch.device
-    threads: int
+    threads: int  # for emulators and compression, whose results do not depend on them
+    torch_threads: int
     replay: ReplayShape
     replay_device: torch.device
 
 
-def claim_resources(plan: Plan, spec: EnvSpec) -> Resources:
+class SharedGpu(NamedTuple):
+    runs: int  # that may be on it at once
+    lock: Path  # by which they take its memory in turn
+
+
+def claim_resources(plan: Plan, spec: EnvSpec, shared: SharedGpu | None = None) -> Resources:
     """Chooses the device, the threads and the replay's place. Refuses a run that does not fit in memory."""
     config, needs = plan.config, Needs.of(plan, spec)
     device = choose_device(config.device)
@@ -68,11 +77,10 @@ def claim_resources(plan: Plan, spec: EnvSpec) -> Resources:
         raise InputError(f"replay_device = 'cuda' needs a CUDA device, but the run is on {device}")
     _require_room_for_a_network(spec, _HEADROOM_BYTES + needs.network_bytes)
     replay_device, room = CPU, available_memory() - _HEADROOM_BYTES - needs.network_bytes
-    if device.type == "cuda":
-        room_on_device = torch.cuda.mem_get_info(device)[0] - needs.network_bytes - _CUDA_RESERVE_BYTES
-        fits = needs.replay.nbytes <= room_on_device
-        if config.replay_device == "cuda" or (config.replay_device == "auto" and fits):
-            replay_device, room = device, max(0, room_on_device)
+    if device.type == "cuda" and config.replay_device != "cpu":
+        room_on_device = _reserve_for_the_replay(needs, device, shared)
+        if config.replay_device == "cuda" or needs.replay.nbytes <= room_on_device:
+            replay_device, room = device, room_on_device
     if needs.replay.nbytes > room:
         fitting = int(config.replay_steps * 0.95 * room / needs.replay.nbytes)
         remedy = "Use less of the dataset" if config.data else f"Lower it: --set replay_steps={fitting}"
@@ -80,7 +88,18 @@ def claim_resources(plan: Plan, spec: EnvSpec) -> Resources:
             f"a replay buffer of {config.replay_steps:,} steps needs {format_bytes(needs.replay.nbytes)}, "
             f"but {format_bytes(room)} is free for it. {remedy}"
         )
-    return Resources(device, choose_threads(config, spec), needs.replay, replay_device)
+    return Resources(device, choose_threads(config, spec), torch_threads(config), needs.replay, replay_device)
+
+
+def _reserve_for_the_replay(needs: Needs, device: torch.device, shared: SharedGpu | None) -> int:
+    """The bytes that are free for it on a GPU. If it fits, they are taken before another run sees them."""
+    kept_free = (shared.runs if shared else 1) * (needs.network_bytes + _CUDA_RESERVE_BYTES)
+    with holding(shared.lock, "another run is claiming a GPU", math.inf) if shared else nullcontext():
+        room = max(0, torch.cuda.mem_get_info(device)[0] - kept_free)
+        if shared and needs.replay.nbytes <= room:
+            # Torch's allocator keeps the block, and hands it out to the network and then the replay.
+            torch.empty(needs.network_bytes + needs.replay.nbytes, dtype=torch.uint8, device=device)
+    return room
 
 
 def _require_room_for_a_network(spec: EnvSpec, least_bytes: int) -> None:
@@ -115,7 +134,16 @@ def naming_a_lack_of_memory(kind: type[Exception] = RunError) -> Iterator[None]:
         raise kind(f"out of memory. {_SMALLER_NETWORK}. Or lower batch_size or replay_steps") from error
 
 
+def torch_threads(config: Config) -> int:
+    """Torch's threads wait for each other in every operation, so one that loses its core stalls them all.
+
+    Their number changes rounding, so it cannot follow the machine's load either.
+    """
+    return config.threads or 1
+
+
 def choose_threads(config: Config, spec: EnvSpec) -> int:
+    """The threads that step emulators and compress the replay buffer."""
     limit = os.environ.get("OMP_NUM_THREADS", "")
     most = min(usable_cores(), (limit.isdecimal() and int(limit)) or _MOST_THREADS)
     return config.threads or (most if spec.has_screens else 1)

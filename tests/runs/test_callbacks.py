@@ -11,7 +11,7 @@ from bayes_ucbdqn import InputError
 from bayes_ucbdqn.runs.store.folder import RunFolder
 from tests.support.envs import Scripted, Signalling
 from tests.support.plugins import noisy_torso
-from tests.support.runs import assert_same_run, rows, snapshot, tiny_run, weights
+from tests.support.runs import TINY, assert_same_run, flags, rows, snapshot, tiny_run, weights
 
 
 @pytest.fixture(scope="module")
@@ -23,7 +23,7 @@ def test_events_are_the_rows_of_the_logs_which_can_be_read_at_once(tmp_path):
     events = []
 
     def read(event):
-        if event.kind != "episode":
+        if event.kind in ("log", "evaluation"):
             table = getattr(
                 bayes_ucbdqn.read_run(tmp_path), {"log": "metrics"}.get(event.kind, "evaluations")
             )
@@ -123,6 +123,55 @@ def test_optuna_prunes_through_a_callback(tmp_path):
     assert bayes_ucbdqn.load(tmp_path / "1").frames == 150
 
 
+def test_start_and_end_enclose_each_start_of_a_run(tmp_path):
+    def fail(event):
+        if event.kind == "evaluation":
+            raise OSError
+
+    first, second = [], []
+    with pytest.raises(OSError):
+        tiny_run(tmp_path, callbacks=[first.append, fail])
+    tiny_run(tmp_path, callbacks=[second.append])
+    ends = [
+        (each.kind, each.frames, each.values.get("status"))
+        for each in first + second
+        if each.kind in "start end"
+    ]
+    assert ends == [
+        ("start", 0, None),
+        ("end", 150, "stopped"),
+        ("start", 150, None),
+        ("end", 400, "finished"),
+    ]
+    assert second[0].values == bayes_ucbdqn.read_run(tmp_path).config
+    assert second[-1].values == second[-2].values | {"status": "finished", "error": None}
+
+
+def test_a_callback_that_knows_neither_start_nor_end_works(tmp_path, capsys):
+    def stop_at_the_first_score(event):
+        if event.kind not in ("episode", "log"):
+            event.stop()
+            assert event.values["mean_return"] > 0
+
+    assert tiny_run(tmp_path, callback=stop_at_the_first_score).frames == 150
+    assert "failed on the event 'start': KeyError('mean_return')" in capsys.readouterr().err
+
+
+def test_the_command_imports_a_callback_only_where_it_is_named(tmp_path, cli, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "watching.py").write_text("def tell(event):\n    print(event.kind, event.frames)")
+    train = "train", "CartPole-v1", "--out=run", *flags(TINY)
+    told = cli(*train, "--set=callbacks=[watching:tell]").out.splitlines()
+    assert (told[0], told[-2]) == ("start 0", "end 400")
+    del sys.modules["watching"]
+    assert cli("evaluate", "run").status == 0
+    extended = cli(*train, "--frames=420")
+    assert (extended.status, "watching" in sys.modules) == (0, False)
+    assert "the run had callbacks = ['watching:tell']. They are off" in extended.err
+    assert cli(*train, "--set=callbacks=watching:nothing").status == 2
+
+
 class Fading(Scripted):
     pay = 0
 
@@ -142,7 +191,7 @@ def test_the_best_model_is_kept_across_a_resume(tmp_path):
 
 
 def test_a_callback_must_be_a_function(tmp_path):
-    with pytest.raises(InputError, match="callback takes a function"):
+    with pytest.raises(InputError, match="a callback is a function"):
         tiny_run(tmp_path / "run", callback="watch")
     assert not (tmp_path / "run").exists()
 

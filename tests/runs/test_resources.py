@@ -7,14 +7,18 @@ import pytest
 import torch
 from gymnasium import spaces
 
+import bayes_ucbdqn
 from bayes_ucbdqn import InputError, RunError
 from bayes_ucbdqn.common import machine
 from bayes_ucbdqn.deep.trainer import OnlineTrainer
+from bayes_ucbdqn.envs.source import find_env
 from bayes_ucbdqn.runs import resources
+from bayes_ucbdqn.runs.config.plan import new_plan
 from bayes_ucbdqn.runs.resources import choose_device
+from bayes_ucbdqn.runs.store.lock import is_held
 from bayes_ucbdqn.runs.torch_state import torch_configured
 from tests.support.games import Sampled
-from tests.support.runs import exit_code, new_process, tiny_run
+from tests.support.runs import TINY, exit_code, new_process, tiny_run
 
 GB = 10**9
 CFS = "cpu,cpuacct/cpu.cfs_"
@@ -151,3 +155,34 @@ def test_the_threads_follow_the_setting_and_else_the_environment(monkeypatch, va
     monkeypatch.setenv("OMP_NUM_THREADS", variable)
     config, screens = SimpleNamespace(threads=setting), SimpleNamespace(has_screens=True)
     assert resources.choose_threads(config, screens) == threads
+
+
+def test_by_default_the_machines_cores_reach_the_emulators_and_not_torch(tmp_path, monkeypatch):
+    monkeypatch.setattr(resources, "usable_cores", lambda: 2)
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    seen, short = set(), {"frames": 64, "max_episode_frames": 40, "final_eval_episodes": 1, "num_envs": 2}
+    bayes_ucbdqn.train(
+        "pong", preset="quick", out=tmp_path, callback=lambda _: seen.add(torch.get_num_threads()), **short
+    )
+    assert seen == {1}
+
+
+def test_runs_that_share_a_gpu_keep_their_replays_on_it_while_they_fit(tmp_path, monkeypatch):
+    env, free, empty = find_env("CartPole-v1"), [0], torch.empty
+    plan = new_plan(env, TINY | {"replay_steps": 10**7})
+    spec = env.probe(plan.config)[0]
+    free[0] = 4 * 2 * GB + 2.5 * plan.replay_shape(spec).nbytes  # each run keeps 2 GB for its updates
+
+    def allocate(size, *others, device=None, **options):
+        if str(device) != "cuda":
+            return empty(size, *others, device=device, **options)
+        assert is_held(tmp_path / "lock")
+        free[0] -= size
+
+    monkeypatch.setattr(resources, "choose_device", lambda name: torch.device("cuda"))
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: free)
+    monkeypatch.setattr(torch, "empty", allocate)
+    claims = [
+        resources.claim_resources(plan, spec, resources.SharedGpu(4, tmp_path / "lock")) for _ in range(4)
+    ]
+    assert [each.replay_device.type for each in claims] == ["cuda", "cuda", "cpu", "cpu"]

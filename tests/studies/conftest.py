@@ -57,3 +57,9 @@ def runs_in_this_process(monkeypatch):
             yield job
 
     monkeypatch.setattr(LocalEngine, "run", run)
+
+
+@pytest.fixture
+def untimed(monkeypatch):
+    """A dry run without its seconds of training."""
+    monkeypatch.setattr("bayes_ucbdqn.studies.sweeps.timing.describe_time", lambda *_: "")

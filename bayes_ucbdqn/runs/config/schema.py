@@ -1,13 +1,13 @@
 """Every setting of a run."""
 
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import tomli_w
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from bayes_ucbdqn.common.settings import Count
 from bayes_ucbdqn.deep.settings import AgentSettings, Probability
-from bayes_ucbdqn.envs.settings import EnvSettings
+from bayes_ucbdqn.envs.settings import CodeName, EnvSettings, listed
 
 
 class Config(AgentSettings, EnvSettings, frozen=True):
@@ -45,13 +45,19 @@ class Config(AgentSettings, EnvSettings, frozen=True):
     keep_replay: bool = Field(
         default=True, description="Keeps a finished run's replay on disk, so that it can be extended."
     )
+    callbacks: Annotated[tuple[CodeName, ...], BeforeValidator(listed)] = Field(
+        default=(), description="Each `module:function` is called with every event of the run."
+    )
+    trackers: Annotated[tuple[Literal["wandb", "mlflow"], ...], BeforeValidator(listed)] = Field(
+        default=(), description="Also logs to these: `wandb`, `mlflow`."
+    )
 
     device: str = Field(default="auto", description="`auto`, `cpu`, `cuda`, `cuda:N` or `mps`.")
     threads: int = Field(
         default=0,
         ge=0,
         le=1024,
-        description="CPU threads. 0: for large images, all cores up to `OMP_NUM_THREADS` or 16; else one.",
+        description="CPU threads. 0: one for torch, and for Atari's emulators all cores up to 16.",
     )
     replay_device: Literal["auto", "cpu", "cuda"] = Field(
         default="auto", description="Where the replay lives. `auto`: on the CUDA device if it fits."

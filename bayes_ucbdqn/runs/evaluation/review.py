@@ -13,7 +13,7 @@ from bayes_ucbdqn.runs.evaluation.episodes import evaluate
 from bayes_ucbdqn.runs.evaluation.scores import EvaluationResult
 from bayes_ucbdqn.runs.evaluation.video import open_video
 from bayes_ucbdqn.runs.progress import warn
-from bayes_ucbdqn.runs.resources import choose_threads
+from bayes_ucbdqn.runs.resources import choose_threads, torch_threads
 from bayes_ucbdqn.runs.seeds import stream
 from bayes_ucbdqn.runs.store.model import agent_from, find_model, model_content, read_model
 from bayes_ucbdqn.runs.torch_state import torch_configured
@@ -43,7 +43,7 @@ def evaluate_run(
             warn(note)
     with ExitStack() as cleanup:
         cleanup.enter_context(
-            torch_configured(network.device, threads, config.precision, config.deterministic)
+            torch_configured(network.device, torch_threads(config), config.precision, config.deterministic)
         )
         result = evaluate(
             network,

@@ -135,6 +135,7 @@ def erase_run(folder: RunFolder) -> None:
     _empty(folder.checkpoints, _CHECKPOINT)
     _empty(folder.replay, _CHUNK)
     _empty(folder.models, _MODEL)
+    _empty(folder.trackers, re.compile(r"\w+\.json"))
     for path in (folder.model, folder.best_model, folder.config, *folder.logs):
         path.unlink(missing_ok=True)
 

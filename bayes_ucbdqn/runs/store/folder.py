@@ -37,6 +37,8 @@ FREE_SETTINGS = frozenset(
         "keep_models",
         "keep_best",
         "keep_replay",
+        "callbacks",
+        "trackers",
         "device",
         "threads",
         "env_processes",
@@ -116,6 +118,7 @@ class RunFolder:
         self.metrics = path / "metrics.csv"
         self.logs = self.episodes, self.evaluations, self.metrics
         self.tensorboard = path / "tensorboard"
+        self.trackers = path / "trackers"
         self.checkpoints = path / "checkpoints"
         self.replay = path / "replay"
         self._lock_file = path / "run.lock"

@@ -19,6 +19,7 @@ class Job(BaseModel, frozen=True):
     memory_bytes: int
     disk_bytes: int  # with the replay uncompressed
     lasting_disk_bytes: int  # once it is finished
+    runs_per_gpu: int = 1
 
     @property
     def path(self) -> Path:
@@ -41,9 +42,7 @@ class Job(BaseModel, frozen=True):
         if not self.can_use_cuda:
             return self
         settings = self.settings | {"device": "cuda"}
-        if runs_per_gpu > 1 and settings["replay_device"] == "auto":
-            settings["replay_device"] = "cpu"  # runs that start together would each take the same free memory
-        return self.model_copy(update={"settings": settings})
+        return self.model_copy(update={"settings": settings, "runs_per_gpu": runs_per_gpu})
 
 
 def make_task(env: str, data: str) -> "Task":

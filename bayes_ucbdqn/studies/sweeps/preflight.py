@@ -9,20 +9,23 @@ from typing import Any, NamedTuple
 from bayes_ucbdqn.common.env_spec import EnvSpec
 from bayes_ucbdqn.common.errors import InputError
 from bayes_ucbdqn.envs.settings import EnvSettings
+from bayes_ucbdqn.runs.callbacks import find_callbacks
 from bayes_ucbdqn.runs.config.plan import Plan
 from bayes_ucbdqn.runs.config.presets import note_on_length
 from bayes_ucbdqn.runs.config.schema import Config
 from bayes_ucbdqn.runs.launch import find_manifest, plan_for
 from bayes_ucbdqn.runs.progress import warn
-from bayes_ucbdqn.runs.resources import Needs
+from bayes_ucbdqn.runs.resources import Needs, torch_threads
 from bayes_ucbdqn.runs.store.folder import RunFolder
 from bayes_ucbdqn.runs.task import Task
+from bayes_ucbdqn.runs.trackers import require_installed
 from bayes_ucbdqn.studies.manifest import Member, read_study_manifest
 from bayes_ucbdqn.studies.sweeps.job import Job, make_task
 from bayes_ucbdqn.studies.sweeps.study import Study
 
 _DEVICES = ("auto", "cpu", "cuda", "mps")
 _OF_ONE_RUN = {"env", "data", "seed", "device", "threads", "replay_device"}
+_TRACKER_BYTES = 300_000_000
 _WEIGHT_COPIES_ON_DISK = 9  # two checkpoints of both networks and two moments, and model.pt
 
 
@@ -59,7 +62,7 @@ def make_jobs(study: Study, out: Path, check_stop: Callable[[], None]) -> list[J
         if not (note or stored) and (note := note_on_length(config, None)):
             warn(f"{member}, and any like it: {note}")
         settings = config.to_dict()
-        settings["threads"] = config.threads or 1  # they change rounding, so the machine never decides
+        settings["threads"] = torch_threads(config)  # for the emulators too, since other runs have the cores
         settings["stop_when_solved"] &= bool(task.stop_rule(plan))  # a preset may set it for any env
         weights, replay = _disk_bytes(config, needs, spec)
         jobs[member.folder] = Job(
@@ -67,7 +70,7 @@ def make_jobs(study: Study, out: Path, check_stop: Callable[[], None]) -> list[J
             study_folder=out.resolve(),
             working_folder=Path.cwd(),
             settings=settings,
-            memory_bytes=needs.total_bytes,
+            memory_bytes=needs.total_bytes + _TRACKER_BYTES * len(config.trackers),
             disk_bytes=weights + replay,
             lasting_disk_bytes=weights + replay * config.keep_replay,
         )
@@ -88,6 +91,8 @@ def _plan(
     plan = task.plan(given, None)
     if plan.config.device not in _DEVICES:
         raise InputError(f"device must be one of {', '.join(_DEVICES)}. CUDA_VISIBLE_DEVICES chooses GPUs")
+    find_callbacks(plan.config.callbacks)
+    require_installed(plan.config.trackers)
     manifest, today = find_manifest(folder, tell=False), plan.config.to_dict()
     if not manifest or folder.failed_without_results(manifest):
         return _Planned(member, given, today, plan, None)

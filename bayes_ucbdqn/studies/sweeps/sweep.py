@@ -76,6 +76,10 @@ def overview(jobs: Sequence[Job], score_file: ScoreFile | None) -> str:
     )
 
 
+def unfinished(jobs: Sequence[Job], score_file: ScoreFile | None) -> list[Job]:
+    return [job for job in jobs if not (score_file and score_file.has(job)) and not _is_complete(job)]
+
+
 def _drive(
     engine: Engine, jobs: Sequence[Job], ended: int, signals: StopSignals, record: Callable[[Job], None]
 ) -> None:

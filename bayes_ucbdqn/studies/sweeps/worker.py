@@ -86,16 +86,16 @@ def stop_all(workers: Collection[Worker]) -> None:
             worker.kill()
 
 
-def supervise(job: Job, check_stop: Callable[[], None] = lambda: None) -> None:
-    """Runs one job on this node, to its end or until an exception stops it."""
-    worker = Worker(job)
+def supervise(*jobs: Job, check_stop: Callable[[], None] = lambda: None) -> None:
+    """Runs jobs side by side on this node, to their end or until an exception stops them."""
+    workers: list[Worker] = []
     try:
-        while not worker.has_ended():
+        workers.extend(map(Worker, jobs))
+        while workers := [worker for worker in workers if not worker.has_ended()]:
             check_stop()
             time.sleep(POLL_SECONDS)
-    except BaseException:
-        stop_all([worker])
-        raise
+    finally:
+        stop_all(workers)
 
 
 def note_failure(run: Path, reason: str) -> None:
@@ -119,13 +119,16 @@ def _stop_with_supervisor() -> None:
 
 def train(job: Job, signals: StopSignals) -> None:
     from bayes_ucbdqn.runs.launch import launch
+    from bayes_ucbdqn.runs.resources import SharedGpu
 
+    shared = SharedGpu(job.runs_per_gpu, job.study_folder / "gpu.lock") if job.runs_per_gpu > 1 else None
     while True:
         while RunFolder(job.path).is_locked():  # by `train`, or by an earlier attempt that is still saving
             signals.check()
             time.sleep(1)
         with suppress(FolderInUse):
-            launch(make_task(job.member.env, job.member.data), job.settings, job.path, signals)
+            task = make_task(job.member.env, job.member.data)
+            launch(task, job.settings, job.path, signals, shared_gpu=shared)
             return
 
 

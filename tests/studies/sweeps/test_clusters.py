@@ -5,16 +5,21 @@ import re
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
+from unittest import mock
 
 import psutil
 import pytest
 
 from bayes_ucbdqn.common.errors import InputError
+from bayes_ucbdqn.runs.signals import StopSignals
 from bayes_ucbdqn.studies.sweeps.engines import find_engine
+from bayes_ucbdqn.studies.sweeps.job import Job
 from bayes_ucbdqn.studies.sweeps.preflight import make_jobs
 from bayes_ucbdqn.studies.sweeps.study import EngineSettings, read_study
+from bayes_ucbdqn.studies.sweeps.sweep import sweep as sweep_jobs
 from tests.studies.gated_env import GATE
 from tests.studies.sweeping import (
     finish,
@@ -100,6 +105,27 @@ def test_slurm_gives_the_same_weights_after_requeues(request):
         Path("hold").unlink()
         status, log = finish(sweep)
     assert status == 0, log
+    assert resumed_in_mid_run() == [True, True]
+    assert swept_weights() == request.getfixturevalue("plain_weights")
+
+
+@on_slurm
+def test_slurm_runs_that_share_a_gpu_are_one_job_and_are_requeued_together(request):
+    write_study(runs_per_gpu=2, device=None)
+    Path("hold").touch()
+    on_the_cpu = mock.patch.object(Job, "on_gpu", lambda job, runs: job)  # this node has no GPU
+    with slurm_cluster(), on_the_cpu, ThreadPoolExecutor() as pool:
+        study = read_study(Path("study.toml"))
+        jobs = make_jobs(study, Path("out"), lambda: None)
+        sweeping = pool.submit(
+            sweep_jobs, jobs, find_engine("slurm"), None, study.engine_settings, StopSignals()
+        )
+        workers = held_workers(2)
+        [job_id] = queue()
+        subprocess.run(["scancel", "--signal=USR2", job_id], check=True)
+        wait_until(lambda: have_ended(workers))
+        Path("hold").unlink()
+        sweeping.result()
     assert resumed_in_mid_run() == [True, True]
     assert swept_weights() == request.getfixturevalue("plain_weights")
 

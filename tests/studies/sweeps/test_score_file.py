@@ -23,7 +23,7 @@ def sweep(cli, out, *options):
     return cli("sweep", "study.toml", "--out", out, "--scores", SCORES, *options)
 
 
-def test_another_machine_trains_only_what_the_file_lacks(cli):
+def test_another_machine_trains_only_what_the_file_lacks(cli, untimed):
     write_study(seeds=1, frames=200, agents=LABELS)
     assert cli("sweep", "study.toml", "--out", "first").status == 0
     assert sweep(cli, "first").status == 0  # a run that was finished before is added too

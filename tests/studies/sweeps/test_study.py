@@ -141,6 +141,7 @@ def test_a_ray_address_where_nobody_listens(cli, monkeypatch):
     assert result.status == 2 and "cannot reach Ray" in result.err and not Path("out").exists()
 
 
+@pytest.mark.usefixtures("untimed")
 def test_a_dry_run_lists_memory_and_disk_and_writes_nothing(cli):
     Path("study.toml").write_text('envs = "pong"\nagents = ["dqn"]\npreset = "paper"\nseeds = 2')
     result = cli("sweep", "study.toml", "--dry-run")
@@ -152,6 +153,7 @@ def test_a_dry_run_lists_memory_and_disk_and_writes_nothing(cli):
     assert [path.name for path in Path().iterdir()] == ["study.toml"]
 
 
+@pytest.mark.usefixtures("untimed")
 def test_runs_that_are_too_short_for_their_preset_are_pointed_out_once(cli):
     write_study(seeds=2, frames=20)
     assert cli("sweep", "study.toml", "--dry-run").err.count("ends before its warm-up") == 1
@@ -198,10 +200,6 @@ def test_the_scarcest_of_cores_memory_and_gpus_decides():
         slots([job(8)] * 3, workers=3)
 
 
-def test_runs_that_share_a_gpu_keep_their_replay_off_it():
-    assert [job(1).on_gpu(runs).settings["replay_device"] for runs in (1, 2)] == ["auto", "cpu"]
-
-
 def test_a_study_that_asks_for_gpus_is_refused_without_one(cli, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
@@ -239,6 +237,13 @@ def test_a_slurm_run_that_gets_a_gpu_has_to_use_it(slurm_engine, slurm, device):
     engine = slurm_engine(**slurm)
     assert engine._jobs[0].settings["device"] == device
     assert engine._parameters.get("gpus_per_node") == slurm.get("gpus_per_node")
+
+
+def test_a_slurm_task_asks_for_one_gpu_and_for_all_that_its_runs_need(slurm_engine):
+    engine = type(slurm_engine())([job(2, threads=2)] * 30, 9, EngineSettings(runs_per_gpu=4))
+    asked = {"gpus_per_node": 1, "cpus_per_task": 8, "mem": "9537M", "array_parallelism": 2}
+    assert asked.items() <= engine._parameters.items()
+    assert (engine.at_a_time, engine._jobs[0].runs_per_gpu) == (8, 4)
 
 
 def test_a_slurm_option_of_several_lines_stays_text(slurm_engine):

@@ -15,6 +15,8 @@ _LIBRARIES = {"local": None, "ray": "ray", "slurm": "submitit"}
 
 
 class Engine(Protocol):
+    at_a_time: int  # the most runs
+
     def __init__(self, jobs: Sequence[Job], workers: int | None, settings: "EngineSettings") -> None:
         """Refuses what the engine cannot do. Starts nothing."""
 

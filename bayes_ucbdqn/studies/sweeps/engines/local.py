@@ -33,10 +33,11 @@ class LocalEngine:
             gpus=gpus,
             runs_per_gpu=settings.runs_per_gpu,
         )
+        self.at_a_time = len(self._slots)
         self._jobs = [job.on_gpu(self._slots.count(gpus[0])) for job in jobs] if gpus else jobs
 
     def run(self, attend: Callable[[], None]) -> Generator[Job, None, None]:
-        tell(f"Running {len(self._slots)} at a time on this machine")
+        tell(f"Running {self.at_a_time} at a time on this machine")
         waiting = deque(self._jobs)
         running: dict[int, Worker] = {}
         try:

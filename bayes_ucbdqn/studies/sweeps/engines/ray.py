@@ -26,7 +26,7 @@ _LINGER_SECONDS = 15
 class RayEngine:
     def __init__(self, jobs: Sequence[Job], workers: int | None, settings: EngineSettings) -> None:
         self._jobs = [job.on_gpu() for job in jobs] if settings.asks_for_gpus else jobs
-        self._workers = workers or len(jobs)
+        self.at_a_time = workers or len(jobs)
         self._runs_per_gpu = settings.runs_per_gpu
         _require_an_answer(os.environ.get("RAY_ADDRESS", ""))
 
@@ -39,7 +39,7 @@ class RayEngine:
             remote = ray.remote(max_retries=_RETRIES)(_task)
             while waiting or tasks:
                 attend()
-                while waiting and len(tasks) < self._workers:
+                while waiting and len(tasks) < self.at_a_time:
                     job, gpus = waiting.popleft(), 0.0
                     if job.settings["device"] == "cuda" or (has_gpus and job.can_use_cuda):
                         # Ray counts in steps of 1e-4. Rounding up would cost each GPU its last run.

@@ -1,4 +1,4 @@
-"""A Slurm array with a task for each run, through submitit.
+"""A Slurm array with a task for each run, or for the runs that share a GPU, through submitit.
 
 The jobs belong to Slurm: they outlive a sweep that loses its terminal, and the next sweep adopts them.
 """
@@ -47,14 +47,15 @@ _SlurmTable = create_model("slurm", __config__={"strict": True}, **_KEYS)
 class _Task(submitit.helpers.Checkpointable):
     """What runs on the node. Being `Checkpointable` is what makes submitit requeue it."""
 
-    def __call__(self, job: Job) -> None:
+    def __call__(self, jobs: Sequence[Job]) -> None:
         try:
             with StopSignals() as signals:
-                supervise(job, signals.check)
+                supervise(*jobs, check_stop=signals.check)
                 signals.check()  # the run may have heard the signal first
         except Stopped as stop:
-            # Slurm warns of the time limit with SIGUSR2. The run has saved, so submitit may now hear it.
-            if status_of(job.run).state != "done" and (stop.signal == signal.SIGUSR2 or _is_still_running()):
+            # Slurm warns of the time limit with SIGUSR2. The runs have saved, so submitit may hear it.
+            is_done = all(status_of(job.run).state == "done" for job in jobs)
+            if not is_done and (stop.signal == signal.SIGUSR2 or _is_still_running()):
                 signal.raise_signal(signal.SIGUSR2)
 
 
@@ -76,12 +77,18 @@ class SlurmEngine:
         if isinstance(settings.slurm.get("time"), str):  # as sbatch takes it
             raise InputError("slurm.time must be a whole number of minutes")
         validate(_SlurmTable, settings.slurm)
-        has_gpus = _asks_for_gpus(settings.slurm)
-        self._jobs = jobs = [job.on_gpu() for job in jobs] if has_gpus or settings.asks_for_gpus else jobs
+        # Unless the study says that runs share a GPU, what [slurm] asks for is meant for one run.
+        shares = settings.asks_for_gpus and any(job.can_use_cuda for job in jobs)
+        self._per_task = min(settings.runs_per_gpu, workers or len(jobs), len(jobs)) if shares else 1
+        tasks = min(_LARGEST_ARRAY, workers // self._per_task) if workers else _LARGEST_ARRAY
+        self.at_a_time = tasks * self._per_task
+        has_gpus = shares or _asks_for_gpus(settings.slurm)
+        self._jobs = jobs = [job.on_gpu(self._per_task) for job in jobs] if has_gpus else jobs
         self._folder = jobs[0].study_folder / "slurm"
         self._ids_file = self._folder / "jobs.json"
         self._name = f"bayes-ucbdqn-{digest(bytes(self._folder))[:8]}"  # no label ever reaches a job script
-        self._parameters = _parameters(jobs, workers, settings.slurm) | {"job_name": self._name}
+        self._parameters = _parameters(jobs, self._per_task, settings.slurm)
+        self._parameters |= {"job_name": self._name, "array_parallelism": tasks}
         if re.search(r"[%\\\n]", str(self._folder)):
             raise InputError(f"Slurm cannot write its logs to a path with % or \\ in it: {self._folder}")
         if not all(map(shutil.which, ("sbatch", "srun", "squeue", "scancel"))):
@@ -96,7 +103,7 @@ class SlurmEngine:
         try:
             self._submit([job for job in self._jobs if job.member.folder not in ids], ids)
             tell(f"Running on Slurm as {self._name}. Its logs: {self._folder}")
-            yield from self._follow({ids[job.member.folder]: job for job in self._jobs}, attend)
+            yield from self._follow([(ids[job.member.folder], job) for job in self._jobs], attend)
         except (Stopped, KeyboardInterrupt) as stop:
             if isinstance(stop, Stopped) and stop.signal == signal.SIGHUP:
                 tell("The jobs stay with Slurm, and the same command adopts them")
@@ -121,16 +128,16 @@ class SlurmEngine:
                 del os.environ[name]
         executor = submitit.SlurmExecutor(self._folder, max_num_timeout=_MOST_TIMEOUTS)
         executor.update_parameters(**self._parameters)
-        for first in range(0, len(jobs), _LARGEST_ARRAY):
-            array = jobs[first : first + _LARGEST_ARRAY]
+        for array in _batched(_batched(jobs, self._per_task), _LARGEST_ARRAY):
             try:
                 tasks = executor.map_array(_Task(), array)
             except FailedJobError as error:
                 raise InputError(f"Slurm refused the jobs: {' '.join(str(error).split())}") from error
-            ids |= {job.member.folder: task.job_id for job, task in zip(array, tasks, strict=True)}
+            for together, task in zip(array, tasks, strict=True):
+                ids |= {job.member.folder: task.job_id for job in together}
             write_atomically(self._ids_file, json.dumps(ids, indent=1).encode())
 
-    def _follow(self, jobs: dict[str, Job], attend: Callable[[], None]) -> Generator[Job, None, None]:
+    def _follow(self, jobs: list[tuple[str, Job]], attend: Callable[[], None]) -> Generator[Job, None, None]:
         """Yields each job as it leaves the queue. submitit misses a killed one if there is no accounting."""
         start = time.monotonic()
         while jobs:
@@ -139,8 +146,8 @@ class SlurmEngine:
                 attend()
                 time.sleep(POLL_SECONDS)
             queued = self._queued()
-            for job_id in [] if queued is None else [each for each in jobs if each not in queued]:
-                job = jobs.pop(job_id)
+            for job_id, job in [] if queued is None else [each for each in jobs if each[0] not in queued]:
+                jobs.remove((job_id, job))
                 if status_of(job.run).state in ("missing", "stopped"):
                     log = self._folder / f"{job_id}_0_log.out"
                     note_failure(job.path, f"Slurm job {job_id} ended before the run did. See {log}")
@@ -153,17 +160,21 @@ class SlurmEngine:
         return None if answer.returncode else set(answer.stdout.split())
 
 
-def _parameters(jobs: Sequence[Job], workers: int | None, given: dict[str, Any]) -> dict[str, Any]:
-    """submitit's parameters. All tasks of an array get the same, so they fit the largest run."""
+def _batched(items: Sequence[Any], size: int) -> list[Sequence[Any]]:
+    return [items[first : first + size] for first in range(0, len(items), size)]
+
+
+def _parameters(jobs: Sequence[Job], per_task: int, given: dict[str, Any]) -> dict[str, Any]:
+    """submitit's parameters. All tasks of an array get the same, so they fit the largest runs."""
     parameters: dict[str, Any] = {
-        "cpus_per_task": max(job.threads for job in jobs),
-        "array_parallelism": workers or _LARGEST_ARRAY,
+        "cpus_per_task": per_task * max(job.threads for job in jobs),
         "stderr_to_stdout": True,
         "time": 240,
         "signal_delay_s": SAVE_SECONDS,
     }
     if not any(re.fullmatch(r"mem(_per_\w+)?", name) for name in _options(given)):
-        parameters["mem"] = f"{math.ceil(_MEMORY_MARGIN * max(job.memory_bytes for job in jobs) / 2**20)}M"
+        memory_bytes = _MEMORY_MARGIN * per_task * max(job.memory_bytes for job in jobs)
+        parameters["mem"] = f"{math.ceil(memory_bytes / 2**20)}M"
     if not _asks_for_gpus(given) and any(job.settings["device"] == "cuda" for job in jobs):
         parameters["gpus_per_node"] = 1
     parameters |= _on_one_line(given)
