@@ -26,6 +26,7 @@ from bayes_ucbdqn.envs.observations import describe, layers, notes_on, require_f
 from bayes_ucbdqn.envs.settings import EnvSettings
 from bayes_ucbdqn.envs.vector_env import UNSEEDED, EnvFailure
 
+_FLOAT32, _SHORT_VECTOR = np.dtype("float32"), 128
 _CALLERS = ("bayes_ucbdqn", "contextlib", "gymnasium")
 _RESULTS = {"reset": "(observation, info)", "step": "(observation, reward, terminated, truncated, info)"}
 _WITHOUT_GLOBAL_DRAWS = ("bayes_ucbdqn.", "gymnasium.envs.", "gymnasium.wrappers.common")
@@ -134,6 +135,7 @@ class Adapter:
         if stored and masked and not stored.masked:
             notes.append("the run began without action masks, and goes on without them")
         self.spec = (stored or found).model_copy(update={"frames_per_step": found.frames_per_step})
+        self._plain_vector = _shape_of_a_plain_vector(self.spec)
         fps = env.metadata.get("render_fps") or 30.0
         return Reading(self.spec, fps, notes, not isinstance(env, StepCap), self._may_draw)
 
@@ -189,6 +191,9 @@ class Adapter:
             self._generators = GlobalGenerators(seed)
 
     def _pack(self, observation: Any, info: Mapping[str, Any], ended: bool) -> np.ndarray:
+        is_plain = type(observation) is np.ndarray and observation.shape == self._plain_vector
+        if is_plain and observation.dtype == _FLOAT32 and math.isfinite(sum(observation.tolist())):
+            return np.frombuffer(observation.tobytes(), np.uint8)  # the general checks outlast a small env
         spec, mask = self.spec, None
         if spec.masked:
             mask = observation.get(spec.mask_key) if spec.mask_in_observation else self._masks.find(info)
@@ -206,6 +211,13 @@ class Adapter:
         return packed[0]
 
 
+def _shape_of_a_plain_vector(spec: EnvSpec) -> tuple[int, ...] | None:
+    """If the observation is nothing but a short row of float32."""
+    first, *others = spec.components
+    is_row = not (others or spec.masked or first.path) and first.kind == "vector" and len(first.shape) == 1
+    return first.shape if is_row and first.dtype == "float32" and first.shape[0] <= _SHORT_VECTOR else None
+
+
 @cache
 def warn_once(message: str) -> None:
     """For what every copy of an env would report."""
@@ -213,12 +225,17 @@ def warn_once(message: str) -> None:
         print(f"warning: {message}", file=sys.stderr)
 
 
-@contextmanager
-def blaming_the_env(method: str) -> Iterator[None]:
-    try:
-        yield
-    except (Exception, SystemExit) as error:  # an env's `sys.exit(0)` must not pass for success
-        place = _place_of(error)
+class blaming_the_env:  # a class, since a generator would cost a tenth of a small env's step
+    def __init__(self, method: str) -> None:
+        self._method = method
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error is None or not isinstance(error, Exception | SystemExit):  # `sys.exit(0)` is no success
+            return
+        method, place = self._method, _place_of(error)
         cause = f"{type(error).__name__}: {error}{place}"
         if method in _RESULTS and not place and ("unpack" in cause or "keyword argument" in cause):
             cause += f". It must return {_RESULTS[method]}. {OLD_GYM}"
@@ -251,7 +268,7 @@ def as_flag(value: Any, what: str) -> bool:
 
 
 def as_info(info: Any, method: str) -> Mapping[str, Any]:
-    if info is not None and not isinstance(info, Mapping):
+    if info is not None and not isinstance(info, (dict, Mapping)):
         raise ValueError(f"info is {type(info).__name__}, not a dict. It must return {_RESULTS[method]}")
     return info or {}
 

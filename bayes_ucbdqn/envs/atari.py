@@ -15,21 +15,20 @@ from bayes_ucbdqn.envs.vector_env import Step, draw_seeds
 
 _STEPS_PER_SECOND = 60 / FRAMES_PER_STEP
 _SCREEN = Component(path=(), kind="image", shape=(84, 84), dtype="uint8", scale=1 / 255)
-_SHORTEST_COUNTER = 10_000
+_COUNTERS = 10 ** np.arange(4, 11)  # the ranges that a score counter may have
 _WRAPPING_LOSS = 0.8  # of the counter's range
 # An option of `AtariGame.reset`, with which a game plays as it would in the vector env.
 EMULATOR_SEED = "emulator_seed"
 
 
-def without_wrap(reward: float, score: float) -> float:
+def without_wrap(rewards: np.ndarray, scores: np.ndarray) -> np.ndarray:
     """A score counter that runs out of digits starts again at 0, which the emulator reports as a huge loss.
 
     So a loss of nearly a power of ten, out of points that the player had, is really a small gain.
     """
-    if not 0 < -reward <= score:
-        return reward
-    span = max(_SHORTEST_COUNTER, 10 ** len(str(int(-reward))))
-    return reward + span if -reward > _WRAPPING_LOSS * span else reward
+    losses = -np.asarray(rewards)
+    spans = _COUNTERS[np.searchsorted(_COUNTERS, losses, side="right")]
+    return rewards + spans * ((losses > _WRAPPING_LOSS * spans) & (losses <= scores))
 
 
 class AtariEnvs:
@@ -49,7 +48,7 @@ class AtariEnvs:
             "reward_clipping": False,
             "use_fire_reset": False,
         }
-        self._game = game
+        self._game, self._is_pooled = game, settings.screen_pooling > 1
         self._envs = AtariVectorEnv(game, count, **protocol)
         # The vector env cannot render, but a twin with the same seeds and actions plays the same game.
         colour: dict[str, Any] = {"grayscale": False, "img_height": 210, "img_width": 160}
@@ -71,7 +70,7 @@ class AtariEnvs:
         if self._twin is not None:
             self._frames = self._twin.reset(seed=seeds, options={"reset_mask": which})[0]
         self._lives, self._scores[which] = info["lives"], 0
-        return self.spec.pack(screens[which])
+        return self._packed(screens[which])
 
     def send(self, actions: np.ndarray) -> None:
         actions = np.maximum(actions, 0)  # the emulator cannot leave out an idle env
@@ -85,16 +84,20 @@ class AtariEnvs:
         screens, rewards, terminated, truncated, info = self._envs.recv()
         rewards = rewards.astype(np.float64)
         if rewards.min() < 0:
-            rewards[:] = list(map(without_wrap, rewards, self._scores))
+            rewards = without_wrap(rewards, self._scores)
         self._scores += rewards
         life_lost, self._lives = info["lives"] < self._lives, info["lives"]
-        return Step(self.spec.pack(screens), rewards, terminated, truncated, life_lost)
+        return Step(self._packed(screens), rewards, terminated, truncated, life_lost)
 
     def render(self) -> np.ndarray:
         return self._frames[0, 0]
 
     def close(self) -> None:
         self._envs.close()
+
+    def _packed(self, screens: np.ndarray) -> np.ndarray:
+        """The emulator returns new arrays of the right kind, which need no check and no copy."""
+        return self.spec.pack(screens) if self._is_pooled else screens.reshape(len(screens), -1)
 
 
 class AtariGame(gymnasium.Env):

@@ -43,19 +43,21 @@ class Run:
     threads: int
 
     def train(self) -> None:
-        self._read_logs()
-        self.display.start(self.trainer.frames, self.plan.config.frames)
+        self.begin()
         try:
             while not self._is_at_the_end():
-                self._between_steps()
-                if not self._is_at_the_end():  # a callback may have ended it
-                    self._step()
+                self.advance()
             self._between_steps(is_last=True)
         except (Stopped, CallbackFailed, EnvFailure):  # each leaves the trainer's state whole
             self._save()
             raise
 
-    def _read_logs(self) -> None:
+    def advance(self) -> None:
+        self._between_steps()
+        if not self._is_at_the_end():  # a callback may have ended it
+            self._step()
+
+    def begin(self) -> None:
         """Sets the loop's own state to where the logs have got."""
         logs = self.logs
         self._logged_at, self._evaluated_at = logs.metrics.last_frames(), logs.evaluations.last_frames()
@@ -71,6 +73,7 @@ class Run:
             self.manifest.decided = self.stop_rule.is_decided
         self._saved_at = time.monotonic() if self.checkpoints.names else -math.inf
         self._restart_stopwatch()
+        self.display.start(self.trainer.frames, self.plan.config.frames)
 
     def _restart_stopwatch(self) -> None:
         self._stopwatch = time.monotonic(), self.trainer.frames

@@ -72,6 +72,14 @@ def test_restored_envs_go_on_as_the_originals_do(monkeypatch, env, settings, sto
     assert staggered
 
 
+def test_atari_is_seeded_more_rarely_as_a_run_gets_long():
+    envs, intervals = new_batch("pong", 1), []
+    for steps in (0, 160_000, 10**7):
+        assert envs.restore(envs.state_dict() | {"all_steps": steps}, lambda: None)
+        intervals.append(envs._steps_between_seeds())
+    assert intervals == [5_000, 20_000, 50_000]
+
+
 def test_an_env_that_ignores_its_seed_is_noticed():
     state = new_batch(Unseeded, 2).state_dict()
     assert not new_batch(Unseeded, 2).restore(state, lambda: None)
