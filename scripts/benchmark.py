@@ -308,7 +308,7 @@ def time_command(command: str) -> str:
     def clocks() -> np.ndarray:
         return np.array([time.perf_counter(), sum(os.times()[2:4])])
 
-    start, variables = clocks(), os.environ | {"MINARI_DATASETS_PATH": "datasets"}
+    start, variables = clocks(), os.environ | {"MINARI_DATASETS_PATH": str(Path.cwd())}
     arguments = [sys.executable, "-m", "bayes_ucbdqn", *command.split()]
     if (result := subprocess.run(arguments, env=variables, capture_output=True, text=True)).returncode:
         sys.exit(f"{command}\n{result.stderr}")

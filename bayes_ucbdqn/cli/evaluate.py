@@ -6,7 +6,16 @@ from typing import Annotated
 
 from typer import Option
 
-from bayes_ucbdqn.cli.options import AsJson, Assignments, Device, OwnAgent, RunsEnv, RunsSeed, StoredRun
+from bayes_ucbdqn.cli.options import (
+    AsJson,
+    Assignments,
+    Device,
+    OwnAgent,
+    RunsEnv,
+    RunsSeed,
+    StoredRun,
+    lasting_imports,
+)
 
 _EPISODES = "Default: as many as in the run's final evaluation."
 
@@ -24,9 +33,10 @@ def evaluate(
 ) -> None:
     """Play whole episodes with a run's latest weights."""
     with redirect_stdout(sys.stderr):  # whatever an env prints must not end up in the JSON
-        from bayes_ucbdqn.common.settings import given_settings, parse_assignments
-        from bayes_ucbdqn.runs.evaluation.review import evaluate_run
-        from bayes_ucbdqn.runs.evaluation.scores import describe_score
+        with lasting_imports():
+            from bayes_ucbdqn.common.settings import given_settings, parse_assignments
+            from bayes_ucbdqn.runs.evaluation.review import evaluate_run
+            from bayes_ucbdqn.runs.evaluation.scores import describe_score
 
         settings = parse_assignments(assignments or [])
         count = settings.get("eval_episodes") if episodes is None else episodes

@@ -3,7 +3,7 @@ from typing import Annotated
 
 from typer import Option
 
-from bayes_ucbdqn.cli.options import Assignments, OwnAgent, StoredRun
+from bayes_ucbdqn.cli.options import Assignments, OwnAgent, StoredRun, lasting_imports
 
 
 def export(
@@ -13,9 +13,10 @@ def export(
     assignments: Assignments = None,
 ) -> None:
     """Write a run's policy as one file that runs without this package."""
-    from bayes_ucbdqn.common.settings import given_settings, parse_assignments
-    from bayes_ucbdqn.runs import export as exporting
-    from bayes_ucbdqn.runs.store.model import load_model
+    with lasting_imports():
+        from bayes_ucbdqn.common.settings import given_settings, parse_assignments
+        from bayes_ucbdqn.runs import export as exporting
+        from bayes_ucbdqn.runs.store.model import load_model
 
     given = given_settings(None, parse_assignments(assignments or []), agent=agent, device="cpu")
     trained, plan = load_model(run, given)

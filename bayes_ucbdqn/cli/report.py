@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from bayes_ucbdqn.cli.options import AsJson
+from bayes_ucbdqn.cli.options import AsJson, lasting_imports
 
 _PATHS = "Run folders, folders with runs in them, and score files."
 _OUT = "Where the page, figures and tables go. Default: reports/NAME, after the first PATH."
@@ -26,8 +26,9 @@ def report(
     as_json: AsJson = False,
 ) -> None:
     """Compare agents by human-normalised scores, and write the figures, tables and a page."""
-    from bayes_ucbdqn.studies.reports.contents import make_report
-    from bayes_ucbdqn.studies.reports.output import report_text, write_report
+    with lasting_imports():
+        from bayes_ucbdqn.studies.reports.contents import make_report
+        from bayes_ucbdqn.studies.reports.output import report_text, write_report
 
     result = make_report(
         paths, agents=agents or (), frames=frames, method=bootstrap, score=score, published=published or ()

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from bayes_ucbdqn.cli.options import lasting_imports
 from bayes_ucbdqn.common.errors import InputError, RunError
 from bayes_ucbdqn.common.folder_names import path_component
 from bayes_ucbdqn.runs.signals import StopSignals
@@ -27,12 +28,13 @@ def sweep(
     if workers is not None and workers < 1:
         raise InputError(f"--workers must be at least 1, not {workers}")
     with StopSignals() as signals:
-        from bayes_ucbdqn.studies.sweeps import sweep as sweeping
-        from bayes_ucbdqn.studies.sweeps.engines import find_engine
-        from bayes_ucbdqn.studies.sweeps.preflight import make_jobs
-        from bayes_ucbdqn.studies.sweeps.score_file import ScoreFile
-        from bayes_ucbdqn.studies.sweeps.study import read_study
-        from bayes_ucbdqn.studies.sweeps.timing import describe_time
+        with lasting_imports():
+            from bayes_ucbdqn.studies.sweeps import sweep as sweeping
+            from bayes_ucbdqn.studies.sweeps.engines import find_engine
+            from bayes_ucbdqn.studies.sweeps.preflight import make_jobs
+            from bayes_ucbdqn.studies.sweeps.score_file import ScoreFile
+            from bayes_ucbdqn.studies.sweeps.study import read_study
+            from bayes_ucbdqn.studies.sweeps.timing import describe_time
 
         out = out or Path("runs", path_component(file.stem))
         study, engine_type = read_study(file, out), find_engine(engine)

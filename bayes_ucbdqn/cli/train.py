@@ -3,7 +3,15 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from bayes_ucbdqn.cli.options import Assignments, ConfigFile, Device, InitFrom, Overwrite, Seed
+from bayes_ucbdqn.cli.options import (
+    Assignments,
+    ConfigFile,
+    Device,
+    InitFrom,
+    Overwrite,
+    Seed,
+    lasting_imports,
+)
 from bayes_ucbdqn.runs.signals import StopSignals
 
 _ENV = "An Atari game (pong), a Gymnasium id (CartPole-v1, module:Id), module:function or deep-sea-N."
@@ -33,11 +41,12 @@ def train(
 ) -> None:
     """Train an agent. The same command again resumes the run."""
     with StopSignals() as signals:  # before the slow imports, so that an early signal ends cleanly too
-        from bayes_ucbdqn.common.settings import given_settings, parse_assignments
-        from bayes_ucbdqn.envs.source import find_env
-        from bayes_ucbdqn.runs.launch import launch
-        from bayes_ucbdqn.runs.outcome import describe_result
-        from bayes_ucbdqn.runs.task import OnlineTask
+        with lasting_imports():
+            from bayes_ucbdqn.common.settings import given_settings, parse_assignments
+            from bayes_ucbdqn.envs.source import find_env
+            from bayes_ucbdqn.runs.launch import launch
+            from bayes_ucbdqn.runs.outcome import describe_result
+            from bayes_ucbdqn.runs.task import OnlineTask
 
         settings = parse_assignments(assignments or [])
         given = given_settings(

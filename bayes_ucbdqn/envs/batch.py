@@ -137,7 +137,7 @@ class EnvBatch:
         self.unplayed = np.array(state["unplayed"]) if state.get("unplayed") else None
         script = self._log.table()
         starts = len(script) - self._log.lengths
-        self._reset(np.ones(self.count, bool), self._seeds)
+        self._reset(np.ones(self.count, bool), np.where(starts == 0, self._seeds, UNSEEDED))
         for time, actions in enumerate(script, start=1):
             check_stop()
             self.vector_env.send(np.where(starts < time, actions, IDLE))

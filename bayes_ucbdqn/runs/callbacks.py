@@ -58,6 +58,9 @@ class Callbacks:
         self._agent_at = agent_at
         self._queue: list[tuple[Kind, dict[str, Any]]] = []
 
+    def __len__(self) -> int:
+        return len(self._callbacks)
+
     def queue(self, kind: Kind, values: dict[str, Any]) -> None:
         if self._callbacks:
             self._queue.append((kind, values))

@@ -118,6 +118,7 @@ def launch(
             stop_rule=task.stop_rule(plan),
             threads=resources.threads,
         )
+        cleanup.callback(run.close)
         display.say(_introduction(task, plan, spec, resources, folder))
         if note := note_on_length(config, kept.config if kept and resumes else None):
             warn(note)

@@ -6,13 +6,18 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
+import numpy as np
+
 from bayes_ucbdqn.common.errors import InputError, RunError
+from bayes_ucbdqn.common.files import write_atomically
+from bayes_ucbdqn.deep.networks.q_network import QNetwork
 from bayes_ucbdqn.deep.trainer import Trainer
 from bayes_ucbdqn.envs.games import human_normalized
 from bayes_ucbdqn.envs.source import EnvSource
 from bayes_ucbdqn.envs.vector_env import EnvFailure, StopRule
 from bayes_ucbdqn.runs.callbacks import CallbackFailed, Callbacks
 from bayes_ucbdqn.runs.config.plan import Plan
+from bayes_ucbdqn.runs.evaluation.background import BackgroundEvaluation, can_be_in_the_background
 from bayes_ucbdqn.runs.evaluation.episodes import evaluate
 from bayes_ucbdqn.runs.evaluation.scores import describe_score
 from bayes_ucbdqn.runs.logs import Logs, metric_column
@@ -21,13 +26,15 @@ from bayes_ucbdqn.runs.seeds import stream
 from bayes_ucbdqn.runs.signals import Stopped, StopSignals
 from bayes_ucbdqn.runs.store.checkpoints import Checkpoints
 from bayes_ucbdqn.runs.store.folder import Manifest, RunFolder, conflicts
-from bayes_ucbdqn.runs.store.model import save_model
+from bayes_ucbdqn.runs.store.model import load_model, model_bytes, save_model
 from bayes_ucbdqn.runs.store.tensor_files import tensors
+
+_TOLERATED_SECONDS = 5  # after a longer evaluation, the next are worth starting a process for
 
 
 @dataclass
 class Run:
-    """Steps a trainer to the end of a run. Its own state is not saved, but read back from the logs."""
+    """Steps a trainer to the end of a run. Its own state is mostly read back from the logs."""
 
     trainer: Trainer
     plan: Plan
@@ -41,6 +48,8 @@ class Run:
     evaluation_env: EnvSource | None
     stop_rule: StopRule | None
     threads: int
+    _background: BackgroundEvaluation | None = None  # the one evaluation that may be under way
+    _evaluations_stall: bool = False
 
     def train(self) -> None:
         self.begin()
@@ -61,6 +70,8 @@ class Run:
         """Sets the loop's own state to where the logs have got."""
         logs = self.logs
         self._logged_at, self._evaluated_at = logs.metrics.last_frames(), logs.evaluations.last_frames()
+        if self._background:
+            self._evaluated_at = self._background.frames
         self._unlogged = [  # the episodes since the last row of metrics
             (float(row["return"]), int(row["length"]))
             for row in logs.episodes.rows()
@@ -103,8 +114,11 @@ class Run:
 
         if is_due(self._logged_at, config.log_period_frames):
             self._log()
-        if self.evaluation_env and is_due(self._evaluated_at, config.eval_period_frames):
-            self._evaluate(self.evaluation_env, is_last)
+        evaluates = self.evaluation_env and is_due(self._evaluated_at, config.eval_period_frames)
+        if self._background and (evaluates or is_last or self._background.has_ended()):
+            self._await_the_background(self._background)
+        if evaluates:
+            self._evaluate(is_last)
         if self.stop_rule and is_last:
             self.manifest.verdict = str(self.stop_rule)
             self.display.say(self.manifest.verdict)
@@ -131,44 +145,61 @@ class Run:
         self._restart_stopwatch()
         self.callbacks.queue("log", row)
 
-    def _evaluate(self, env: EnvSource, is_last: bool) -> None:
-        config, frames = self.plan.config, self.trainer.frames
+    def _evaluate(self, is_last: bool) -> None:
+        config, frames, network = self.plan.config, self.trainer.frames, self.trainer.network
         self._require_finite_weights()
+        write_atomically(self.folder.model, model := model_bytes(network, config, frames))
         if is_last:
             self.trainer.close_envs()
             self.display.say("Playing the final evaluation")
-        episodes = config.final_eval_episodes if is_last else config.eval_episodes
+        if self._evaluations_stall and not is_last:
+            self._background = BackgroundEvaluation(model, frames, config, network.device)
+        else:
+            began = time.monotonic()
+            row = self._play(network, frames, config.final_eval_episodes if is_last else config.eval_episodes)
+            self._record_evaluation(row, frames, model)
+            # A callback must get an evaluation while the agent still has those weights.
+            could_move = self.threads > 1 and not self.callbacks and can_be_in_the_background(config)
+            self._evaluations_stall = could_move and time.monotonic() - began > _TOLERATED_SECONDS
+        self._evaluated_at = frames
+
+    def _await_the_background(self, background: BackgroundEvaluation) -> None:
+        if not (row := background.wait(self.signals.check)):  # here it either works, or says why not
+            agent, _ = load_model(background.path, {"device": str(self.trainer.network.device)})
+            row = self._play(agent.network, background.frames, self.plan.config.eval_episodes)
+        self._record_evaluation(row, background.frames, background.model)
+        self.close()
+
+    def _play(self, network: QNetwork, frames: int, episodes: int) -> dict[str, Any]:
+        assert self.evaluation_env
         row = evaluate(
-            self.trainer.network,
+            network,
             self.plan,
-            env,
-            stream(config.seed, "evaluation", frames),
+            self.evaluation_env,
+            stream(self.plan.config.seed, "evaluation", frames),
             episodes=episodes,
             threads=self.threads,
             check_stop=self.signals.check,
         ).summary()
+        self._restart_stopwatch()  # the speed leaves out evaluations
+        return row
+
+    def _record_evaluation(self, row: dict[str, Any], frames: int, model: bytes) -> None:
+        folder, config, kept = self.folder, self.plan.config, []
         self.logs.add(self.logs.evaluations, frames, row)
         self.write_checksums()
-        self._evaluated_at = frames
-        score = describe_score(episodes, row["mean_return"], row["human_normalized"], row["cut"])
-        self.display.say(f"Evaluation at {self._now()}: {score}")
-        self._keep_models(row["mean_return"])
-        self._restart_stopwatch()  # the speed leaves out evaluations
+        score = describe_score(row["episodes"], row["mean_return"], row["human_normalized"], row["cut"])
+        self.display.say(f"Evaluation at {frames:,} {self.display.unit}: {score}")
         self.callbacks.queue("evaluation", row)
-
-    def _keep_models(self, score: float) -> None:
-        folder, config, trainer = self.folder, self.plan.config, self.trainer
-        kept = []
         if config.keep_models:
             folder.models.mkdir(exist_ok=True)
-            kept.append(folder.models / f"{trainer.frames:012d}.pt")
-        if config.keep_best and score >= self._best_score:
-            self._best_score = score
+            kept.append(folder.models / f"{frames:012d}.pt")
+        if config.keep_best and row["mean_return"] >= self._best_score:
+            self._best_score = row["mean_return"]
             kept.append(folder.best_model)
-        for path in (folder.model, *kept):
-            save_model(path, trainer.network, config, trainer.frames)
-        if kept:  # a run that resumed from an earlier checkpoint would write over them
-            self._saved_at = -math.inf
+        for path in kept:
+            write_atomically(path, model)
+            self._saved_at = -math.inf  # a run that resumed from an earlier checkpoint would write over it
 
     def _save(self) -> None:
         trainer, manifest = self.trainer, self.manifest
@@ -179,6 +210,8 @@ class Run:
             "trainer": trainer.state_dict(),
             "logs": self.logs.state_dict(),
         }
+        if background := self._background:
+            state["evaluating"] = np.frombuffer(background.model, np.uint8).copy(), background.frames
         self.checkpoints.save(state, {} if manifest.replay_dropped else trainer.rings, self.threads)
         manifest.frames, manifest.checkpoints = trainer.frames, self.checkpoints.names
         self.folder.write_manifest(manifest)
@@ -187,7 +220,7 @@ class Run:
         self._saved_at = time.monotonic()
 
     def restore(self) -> None:
-        """Goes back to the newest intact checkpoint. Writes nothing."""
+        """Goes back to the newest intact checkpoint. Writes nothing into the folder."""
         trainer, manifest, check_stop = self.trainer, self.manifest, self.signals.check
         try:
             state = self.checkpoints.load(trainer, check_stop, warn, with_replay=not manifest.replay_dropped)
@@ -212,6 +245,16 @@ class Run:
                 "new episodes begin, and the run is inexact"
             )
             manifest.exact = False
+        if "evaluating" in state:
+            (model, frames), device = state["evaluating"], trainer.network.device
+            self._background = BackgroundEvaluation(
+                np.asarray(model).tobytes(), frames, self.plan.config, device
+            )
+
+    def close(self) -> None:
+        if self._background:
+            self._background.close()
+            self._background = None
 
     def last_evaluation(self) -> dict[str, float | None]:
         """The newest row of `evaluations.csv`, or nothing."""

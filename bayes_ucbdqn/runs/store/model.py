@@ -38,10 +38,14 @@ def model_content(network: QNetwork, config: Config, frames: int) -> dict[str, A
     }
 
 
+def model_bytes(network: QNetwork, config: Config, frames: int) -> bytes:
+    content = model_content(network, config, frames)
+    return bytes(to_bytes(content | {"checksum": _checksum(content)}))
+
+
 def save_model(path: Path, network: QNetwork, config: Config, frames: int) -> str:
     """Returns the file's checksum."""
-    content = model_content(network, config, frames)
-    data = to_bytes(content | {"checksum": _checksum(content)})
+    data = model_bytes(network, config, frames)
     write_atomically(path, data)
     return digest(data)
 

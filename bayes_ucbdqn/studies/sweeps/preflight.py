@@ -13,6 +13,7 @@ from bayes_ucbdqn.runs.callbacks import find_callbacks
 from bayes_ucbdqn.runs.config.plan import Plan
 from bayes_ucbdqn.runs.config.presets import note_on_length
 from bayes_ucbdqn.runs.config.schema import Config
+from bayes_ucbdqn.runs.evaluation.background import can_be_in_the_background
 from bayes_ucbdqn.runs.launch import find_manifest, plan_for
 from bayes_ucbdqn.runs.progress import warn
 from bayes_ucbdqn.runs.resources import Needs, torch_threads
@@ -25,7 +26,7 @@ from bayes_ucbdqn.studies.sweeps.study import Study
 
 _DEVICES = ("auto", "cpu", "cuda", "mps")
 _OF_ONE_RUN = {"env", "data", "seed", "device", "threads", "replay_device"}
-_TRACKER_BYTES = 300_000_000
+_TRACKER_BYTES, _EVALUATION_BYTES = 300_000_000, 600_000_000
 _WEIGHT_COPIES_ON_DISK = 9  # two checkpoints of both networks and two moments, and model.pt
 
 
@@ -70,7 +71,7 @@ def make_jobs(study: Study, out: Path, check_stop: Callable[[], None]) -> list[J
             study_folder=out.resolve(),
             working_folder=Path.cwd(),
             settings=settings,
-            memory_bytes=needs.total_bytes + _TRACKER_BYTES * len(config.trackers),
+            memory_bytes=needs.total_bytes + _bytes_of_other_processes(config),
             disk_bytes=weights + replay,
             lasting_disk_bytes=weights + replay * config.keep_replay,
         )
@@ -146,6 +147,11 @@ class _Sizer:
         if network not in self._needs:
             self._needs[network] = Needs.of(plan, spec)
         return self._needs[network], spec
+
+
+def _bytes_of_other_processes(config: Config) -> int:
+    evaluates_beside = config.threads > 1 and config.eval_period_frames and can_be_in_the_background(config)
+    return _TRACKER_BYTES * len(config.trackers) + (_EVALUATION_BYTES if evaluates_beside else 0)
 
 
 def _disk_bytes(config: Config, needs: Needs, spec: EnvSpec) -> tuple[int, int]:
