@@ -9,6 +9,8 @@ def cli(monkeypatch, capsys):
     """Runs the command line in this process."""
     from bayes_ucbdqn.cli import main
 
+    monkeypatch.setattr("gc.freeze", lambda: None)  # it would keep other tests' objects for ever
+
     def run(*arguments):
         monkeypatch.setattr(sys, "argv", ["bayes-ucbdqn", *map(str, arguments)])
         capsys.readouterr()

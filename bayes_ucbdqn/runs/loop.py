@@ -205,7 +205,7 @@ class Run:
         trainer, manifest = self.trainer, self.manifest
         self._require_finite_weights()
         manifest.logs = self.logs.checksums()
-        state = {
+        state: dict[str, Any] = {
             "record": manifest.model_dump(),
             "trainer": trainer.state_dict(),
             "logs": self.logs.state_dict(),
