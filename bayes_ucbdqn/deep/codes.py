@@ -51,8 +51,10 @@ class PieceCoder:
             codes.append(_hash(_grouped(fine), _PIECE_BITS))
             if not _is_screen(self._spec.components[number]):
                 whole.append(coarse.reshape(len(observations), -1))
-        codes.append(_hash(np.hstack(whole)[:, None] if whole else codes[0][:, :1, None] * 0, _WHOLE_BITS))
-        placed = np.hstack(codes) + self._starts
+        together = (
+            np.concatenate(whole, axis=1)[:, None] if whole else np.zeros((len(observations), 1, 1), int)
+        )
+        placed = np.concatenate([*codes, _hash(together, _WHOLE_BITS)], axis=1) + self._starts
         return placed if self._ranges.are_known else np.full_like(placed, BLANK)
 
     def _levels(self, number: int, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -117,7 +119,7 @@ class StateKeys:
             return [_hash_key(self._key(self._spec.observation(each))) for each in observations]
         if not self._spec.is_discrete:
             levels = [self._levels(*numbered) for numbered in enumerate(self._spec.arrays(observations))]
-            observations = np.hstack([each.astype("<i4").reshape(len(each), -1) for each in levels])
+            observations = np.concatenate([each.astype("<i4").reshape(len(each), -1) for each in levels], 1)
         return [_hash_bytes(each.tobytes()) for each in observations]
 
     def _levels(self, number: int, values: np.ndarray) -> np.ndarray:
@@ -155,9 +157,14 @@ def _grouped(levels: np.ndarray) -> np.ndarray:
 
 def _hash(groups: np.ndarray, bits: int) -> np.ndarray:
     """Whole numbers (..., G) as one number below 2^bits for each group."""
-    mixed = (groups.astype(np.uint64) + np.uint64(1)) * _odd_numbers(groups.shape[-1])
-    mixed ^= mixed >> np.uint64(29)
-    return (mixed.sum(axis=-1) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(64 - bits)).astype(np.int64)
+    mixed = (groups.astype(np.uint64) + 1) * _odd_numbers(groups.shape[-1])
+    mixed ^= mixed >> 29
+    return (mixed @ _golden_ratios(groups.shape[-1]) >> (64 - bits)).view(np.int64)
+
+
+@cache
+def _golden_ratios(count: int) -> np.ndarray:
+    return np.full(count, 0x9E3779B97F4A7C15, np.uint64)
 
 
 @cache

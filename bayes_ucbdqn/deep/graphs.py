@@ -10,14 +10,17 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
 TensorFunction = Callable[..., tuple[Tensor, ...]]
 Graph = Callable[[TensorFunction], TensorFunction]  # its results hold only until the next call
 
-_LONGEST_CHECK_PERIOD = 1024  # calls. A check costs as much as a dozen small updates
+_LONGEST_CHECK_PERIOD = 4096  # calls. A check costs as much as 40 replays
 _LARGEST_CONSTANT = 2**16
 _CUDA_WARM_UP_CALLS = 3  # cuDNN and cuBLAS set themselves up in the first calls, which must not be captured
+
+
+class CannotRecord(Exception):
+    """A graph has failed to record its function, which has had no effect."""
 
 
 def checked(
@@ -25,7 +28,7 @@ def checked(
 ) -> TensorFunction:
     """`function` as a graph, for as long as plain calls show that replaying it is right.
 
-    Calls 2, 3, 4, 8, 16, … and then every 1,024th are plain. Each must launch the kernels of the one
+    Calls 2, 3, 4, 8, 16, … and then every 4,096th are plain. Each must launch the kernels of the one
     before, and leave the Python attributes of `owners` as they were.
     """
     if graph is None:
@@ -33,13 +36,25 @@ def checked(
     replay: TensorFunction | None = graph(function)
     calls, kernels = 0, None
 
+    def give_up(problem: str) -> None:
+        nonlocal replay
+        replay = None
+        warn(
+            f"{function.__qualname__} cannot be replayed as a graph: {problem}. "
+            "It runs as plain Python from now on, as with cpu_graphs = false and cuda_graphs = false"
+        )
+
     def call(*inputs: Tensor) -> tuple[Tensor, ...]:
-        nonlocal replay, calls, kernels
+        nonlocal calls, kernels
         calls += 1
         if replay is None or calls == 1:  # the first call may set up state
             return function(*inputs)
         if calls > 3 and calls.bit_count() > 1 and calls % _LONGEST_CHECK_PERIOD:
-            return replay(*inputs)
+            try:
+                return replay(*inputs)
+            except CannotRecord as error:
+                give_up(str(error))
+                return function(*inputs)
         before = _plain_attributes(owners)
         with _Trace(inputs) as trace:
             outputs = function(*inputs)
@@ -47,14 +62,8 @@ def checked(
         if not problem and kernels is not None and kernels != trace.kernels:
             problem = "its operations or their constants change between calls"
         if problem:
-            late = f" Up to {min(calls // 2, _LONGEST_CHECK_PERIOD)} calls may have missed that." * (
-                calls > 4
-            )
-            warn(
-                f"{function.__qualname__} cannot be replayed as a graph: {problem}.{late} "
-                "It runs as plain Python from now on, as with cpu_graphs = false and cuda_graphs = false"
-            )
-            replay = None
+            late = f". Up to {min(calls // 2, _LONGEST_CHECK_PERIOD)} calls may have missed that"
+            give_up(problem + late * (calls > 4))
         kernels = trace.kernels
         return outputs
 
@@ -75,9 +84,17 @@ def _change_in(before: dict[str, Any], after: dict[str, Any]) -> str | None:
     return next((f"it changes {name}" for name in after if before.get(name) != after[name]), None)
 
 
+def _leaves(values: Any) -> list[Any]:
+    """As `tree_leaves` of torch, which would take half of a check's time."""
+    values = tuple(values.values()) if isinstance(values, dict) else values
+    return (
+        [leaf for each in values for leaf in _leaves(each)] if isinstance(values, (list, tuple)) else [values]
+    )
+
+
 def memory_of(values: Any) -> set[int]:
     """The addresses of the storages of all tensors in a nested structure."""
-    tensors = (each for each in tree_leaves(values) if isinstance(each, Tensor) and each.numel())
+    tensors = (each for each in _leaves(values) if isinstance(each, Tensor) and each.numel())
     return {each.untyped_storage().data_ptr() for each in tensors}
 
 
@@ -100,7 +117,7 @@ class _Trace(OperatorHook):
 
     def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = operator(*args, **kwargs or {})
-        leaves = tree_leaves((args, kwargs))
+        leaves = _leaves((args, kwargs))
         if (
             operator is torch.ops.aten.lift_fresh.default
         ):  # from Python or NumPy: a constant, or scratch memory
@@ -150,9 +167,16 @@ class CudaGraph:
         else:
             if not self._inputs:
                 self._inputs = [torch.empty_like(each) for each in inputs]
-                with torch.cuda.graph(self._graph, stream=self._stream):
-                    self._outputs = self._function(*self._inputs)
+                self._capture()
             for static, fresh in zip(self._inputs, inputs, strict=True):
                 static.copy_(fresh)
             self._graph.replay()
         return self._outputs
+
+    def _capture(self) -> None:
+        try:
+            # A capture that fails would leave its own stream as the current one.
+            with torch.cuda.stream(self._stream), torch.cuda.graph(self._graph, stream=self._stream):
+                self._outputs = self._function(*self._inputs)
+        except RuntimeError as error:
+            raise CannotRecord(str(error).splitlines()[0]) from error

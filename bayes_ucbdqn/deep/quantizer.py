@@ -2,6 +2,7 @@
 
 import math
 from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -29,7 +30,10 @@ def as_grids(values: np.ndarray, component: Component) -> np.ndarray:
 def block_means(images: np.ndarray, side: int) -> np.ndarray:
     """Images (E, H, W, C) in grey, as the means (E, side, side) of blocks."""
     down, across = (_averaging(length, side) for length in images.shape[1:3])
-    return down @ images.mean(axis=3, dtype=np.float32) @ across.T
+    grey = (
+        images[..., 0].astype(np.float32) if images.shape[3] == 1 else images.mean(axis=3, dtype=np.float32)
+    )
+    return down @ grey @ across.T
 
 
 @cache
@@ -41,8 +45,15 @@ def _averaging(length: int, side: int) -> np.ndarray:
 
 def positions(values: np.ndarray, low: np.ndarray | float, high: np.ndarray | float) -> np.ndarray:
     """From 0 to 1 between `low` and `high`. Beyond them it grows as a logarithm."""
-    radius = np.where(high > low, high - low, 1) / 2
-    return np.arcsinh((values - (high + low) / 2) / radius) / (2 * math.asinh(1)) + 0.5
+    return _positions(values, *_centre_and_radius(low, high))
+
+
+def _centre_and_radius(low: np.ndarray | float, high: np.ndarray | float) -> tuple[Any, np.ndarray]:
+    return (high + low) / 2, np.where(high > low, high - low, 1) / 2
+
+
+def _positions(values: np.ndarray, centre: np.ndarray | float, radius: np.ndarray) -> np.ndarray:
+    return np.arcsinh((values - centre) / radius) / (2 * math.asinh(1)) + 0.5
 
 
 class Ranges:
@@ -52,6 +63,7 @@ class Ranges:
         self._components = spec.components
         self._scale_images = scale_images
         self._ranges: dict[int, list] = {}  # by component: lowest, highest, and the steps that showed them
+        self._settled: dict[int, tuple] = {}  # the centre and radius of those that are known
 
     @property
     def are_known(self) -> bool:
@@ -59,6 +71,8 @@ class Ranges:
 
     def positions(self, number: int, values: np.ndarray) -> np.ndarray:
         """Where the values (E, ...) of that component lie in their ranges. An image's entries share one."""
+        if number in self._settled:
+            return _positions(values, *self._settled[number])
         component = self._components[number]
         is_image = component.kind == "image"
         if is_image and component.scale != 1 and not self._scale_images:
@@ -71,12 +85,15 @@ class Ranges:
                 np.maximum(high, values.max(axis), dtype=float),
             )
             self._ranges[number] = [np.asarray(low), np.asarray(high), steps + len(values)]
+        else:
+            self._settled[number] = _centre_and_radius(low, high)
         return positions(values, low, high)
 
     def state(self) -> dict[int, list]:
         return self._ranges
 
     def load_state(self, state: dict[int, list]) -> None:
+        self._settled = {}
         self._ranges = {
             key: [np.asarray(low), np.asarray(high), steps] for key, (low, high, steps) in state.items()
         }

@@ -32,22 +32,20 @@ class Ring:
 
     def append(self, rows: np.ndarray) -> np.ndarray:
         """Stores the rows' bytes, and returns their slots."""
-        slots = np.arange(self.written, self.written + len(rows)) % self.capacity
-        if self._on_host is None:
-            self.write(self.written, rows)
+        first = self.written % self.capacity
+        slots = np.arange(first, stop := first + len(rows))
+        if stop <= self.capacity:
+            self._put(slice(first, stop), self._as_bytes(rows))
         else:
-            self._on_host[slots] = self._as_bytes(rows)
+            self.write(self.written, rows)
+            slots %= self.capacity
         self.written += len(rows)
         return slots
 
     def write(self, start: int, rows: np.ndarray) -> None:
         source = self._as_bytes(rows)
         for first, stop in self.spans(start, start + len(source), self.capacity):
-            piece, slots = source[first - start : stop - start], self._slots(first, stop)
-            if self._on_host is None:
-                self.rows[slots].copy_(upload(torch.from_numpy(piece), self.rows.device))
-            else:
-                self._on_host[slots] = piece
+            self._put(self._slots(first, stop), source[first - start : stop - start])
 
     def read(self, start: int, stop: int) -> np.ndarray:
         """One of `spans` as uint8 (rows, row_bytes); on the CPU, without a copy."""
@@ -60,7 +58,15 @@ class Ring:
             yield start, end
             start = end
 
+    def _put(self, slots: slice, rows: np.ndarray) -> None:
+        if self._on_host is not None:
+            self._on_host[slots] = rows
+        elif len(rows):
+            self.rows[slots].copy_(upload(torch.from_numpy(np.ascontiguousarray(rows)), self.rows.device))
+
     def _as_bytes(self, rows: np.ndarray) -> np.ndarray:
+        if rows.dtype == np.uint8 and rows.shape[1:] == (self._row_bytes,):
+            return rows
         return rows.reshape(-1).view(np.uint8).reshape(-1, self._row_bytes)
 
     def _slots(self, start: int, stop: int) -> slice:

@@ -135,6 +135,9 @@ class Adapter:
         if stored and masked and not stored.masked:
             notes.append("the run began without action masks, and goes on without them")
         self.spec = (stored or found).model_copy(update={"frames_per_step": found.frames_per_step})
+        self._env_action = (
+            self.spec.env_action if self.spec.action_product else self.spec.first_action.__add__
+        )
         self._plain_vector = _shape_of_a_plain_vector(self.spec)
         fps = env.metadata.get("render_fps") or 30.0
         return Reading(self.spec, fps, notes, not isinstance(env, StepCap), self._may_draw)
@@ -149,18 +152,18 @@ class Adapter:
 
     def step(self, action: int) -> Outcome:
         with blaming_the_env("step"), self._generators:
-            observation, reward, terminated, truncated, extra = self.env.step(self.spec.env_action(action))
+            observation, reward, terminated, truncated, extra = self.env.step(self._env_action(action))
             terminated, truncated = as_flag(terminated, "terminated"), as_flag(truncated, "truncated")
             info = as_info(extra, "step")
             if self._watching_for_masks and MASK_KEY in info:
                 warn_once(f"step() gives info[{MASK_KEY!r}] but reset() does not, so it is ignored")
             return Outcome(
-                self._pack(observation, info, ended=terminated or truncated),
+                self._pack(observation, info, terminated or truncated),
                 as_number(reward, "a reward"),
                 terminated,
                 truncated,
-                life_lost=self._is_atari and info.get("life_lost", False),
-                success=as_flag(info["is_success"], "is_success") if "is_success" in info else None,
+                self._is_atari and bool(info.get("life_lost", False)),
+                as_flag(info["is_success"], "is_success") if "is_success" in info else None,
             )
 
     def render(self) -> np.ndarray:

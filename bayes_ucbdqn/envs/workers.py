@@ -20,7 +20,7 @@ from gymnasium.vector.utils import CloudpickleWrapper
 
 from bayes_ucbdqn.common.env_spec import EnvSpec
 from bayes_ucbdqn.common.errors import CHECK_STOP, InputError, RunError
-from bayes_ucbdqn.envs.adapter import Adapter, keeping_global_generators
+from bayes_ucbdqn.envs.adapter import Adapter, Outcome, keeping_global_generators
 from bayes_ucbdqn.envs.settings import EnvSettings
 from bayes_ucbdqn.envs.vector_env import IDLE, UNSEEDED, EnvFailure, Step, draw_seeds
 
@@ -69,7 +69,7 @@ class GymnasiumEnvs:
         self._shares_generators = not settings.env_processes and any(
             each.may_draw_globally for each in readings
         )
-        self._observation_bytes = self.spec.observation_bytes
+        self._idle = Outcome(np.zeros(self.spec.observation_bytes, np.uint8), 0.0, False, False, False, None)
 
     def reset(self, which: np.ndarray, seeds: np.ndarray) -> np.ndarray:
         workers = [self._workers[index] for index in np.flatnonzero(which)]
@@ -85,16 +85,14 @@ class GymnasiumEnvs:
                 self._stepping.append(index)
 
     def recv(self) -> Step:
-        observations = np.zeros((self.count, self._observation_bytes), np.uint8)
-        rewards = np.zeros(self.count)
-        terminated, truncated, life_lost = np.zeros((3, self.count), bool)
-        successes = {}
         outcomes = self._results([self._workers[index] for index in self._stepping])
-        for i, outcome in zip(self._stepping, outcomes, strict=True):
-            observations[i], rewards[i], terminated[i], truncated[i], life_lost[i], success = outcome
-            if success is not None:
-                successes[i] = success
-        return Step(observations, rewards, terminated, truncated, life_lost, successes)
+        if len(outcomes) < self.count:
+            played = dict(zip(self._stepping, outcomes, strict=True))
+            outcomes = [played.get(index, self._idle) for index in range(self.count)]
+        *columns, successes = zip(*outcomes, strict=True)
+        observations, rewards, terminated, truncated, life_lost = map(np.array, columns)
+        told = {index: success for index, success in enumerate(successes) if success is not None}
+        return Step(observations, rewards, terminated, truncated, life_lost, told)
 
     def render(self) -> np.ndarray:
         return self._ask(self._workers[:1], "render")[0]
