@@ -4,10 +4,9 @@ import json
 from pathlib import Path
 from typing import get_args
 
-from bayes_ucbdqn.deep import AGENTS
 from bayes_ucbdqn.deep.settings import AgentSettings
 from bayes_ucbdqn.envs.settings import EnvSettings
-from bayes_ucbdqn.runs.config.presets import preset_names, read_preset
+from bayes_ucbdqn.runs.config.presets import FOR_SCREENS, preset_names, read_table
 from bayes_ucbdqn.runs.config.schema import Config
 from bayes_ucbdqn.runs.store.folder import FREE_SETTINGS
 
@@ -32,6 +31,19 @@ def describe(name: str) -> list[str]:
     return [f"`{name}`" + (" †" if name in FREE_SETTINGS else ""), default, meaning]
 
 
+def tuned(values: dict) -> dict:
+    return values | values.get("agents", {}).get("bayes-ucbdqn", {})
+
+
+def values_table(title: str, names: list[str], columns: dict[str, dict]) -> str:
+    rows = [
+        [f"`{name}`", *(show(values[name]) if name in values else "" for values in columns.values())]
+        for name in names
+        if any(name in values for values in columns.values())
+    ]
+    return table(title, ["setting", *columns], rows)
+
+
 def tables() -> str:
     agent, env = list(AgentSettings.model_fields), list(EnvSettings.model_fields)
     groups = {"The run": [name for name in Config.model_fields if name not in agent + env]}
@@ -40,14 +52,12 @@ def tables() -> str:
         table(title, ["setting", "default", "meaning"], list(map(describe, names)))
         for title, names in groups.items()
     )
-    presets = {f"`{name}`": read_preset(name, AGENTS["bayes-ucbdqn"]) for name in preset_names()}
-    rows = [
-        [f"`{name}`", *(show(values[name]) if name in values else "" for values in presets.values())]
-        for names in groups.values()
-        for name in names
-        if any(name in values for values in presets.values())
-    ]
-    return text + table("What the presets change", ["setting", *presets], rows)
+    names = [name for names in groups.values() for name in names]
+    recipe = read_table("recipe")
+    layers = {"always": recipe} | {f"with {name}": recipe[name] for name in FOR_SCREENS}
+    text += values_table("The recipe", names, {title: tuned(each) for title, each in layers.items()})
+    presets = {f"`{name}`": tuned(read_table(name)) for name in preset_names()}
+    return text + values_table("What the presets change", ["recipe", *names], presets)
 
 
 def page() -> str:

@@ -20,7 +20,7 @@ _AGENT = (
     "double-dqn, dqn or module:name."
 )
 _PRESET = (
-    "For Atari: standard (default), quick, explore, atari100k or paper. "
+    "For Atari: quick (default), explore, atari100k, standard or paper. "
     "Otherwise classic, minigrid or deep-sea, by the env."
 )
 _OUT = "The run folder. Default: runs/ENV/AGENT/seed-N."

@@ -14,11 +14,12 @@ from bayes_ucbdqn.deep.noise import HeldNoise, Noise
 from bayes_ucbdqn.deep.part import Part, Setup
 from bayes_ucbdqn.deep.priors import NovelPrior, Prior, RarePrior, UniformPrior
 from bayes_ucbdqn.deep.replay import ReplayShape
-from bayes_ucbdqn.deep.samplers import PrioritizedSampler, Sampler
+from bayes_ucbdqn.deep.samplers import ErrorSampler, Sampler, SpreadSampler
 from bayes_ucbdqn.deep.self_imitation import SelfImitation
 from bayes_ucbdqn.deep.settings import AgentSettings
 from bayes_ucbdqn.deep.shifts import RandomShifts
 
+_SAMPLERS: dict[str, type[Sampler]] = {"error": ErrorSampler, "spread": SpreadSampler}
 _PRIORS: dict[str, type[Prior]] = {
     "none": Prior,
     "uniform": UniformPrior,
@@ -31,7 +32,8 @@ def choose_parts(agent: Agent, settings: AgentSettings) -> dict[str, type[Part]]
     """By role, in the order in which they see a step or a batch. Settings fill what the agent leaves open."""
     chosen: dict[str, type[Part]] = {
         "noise": agent.noise or (HeldNoise if settings.epsilon_hold_steps > 1 else Noise),
-        "sampler": agent.sampler or (PrioritizedSampler if settings.priority_exponent else Sampler),
+        "sampler": agent.sampler
+        or (_SAMPLERS[settings.priority_by] if settings.priority_exponent else Sampler),
         "prior": agent.prior or _PRIORS[settings.pseudo_targets],
         "loss": agent.loss or (HistogramLoss if settings.loss == "hl-gauss" else Loss),
     }

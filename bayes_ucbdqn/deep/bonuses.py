@@ -31,7 +31,9 @@ class Bonus(Part):
         return {}
 
     def _with_bonus(self, batch: Batch, novelty: Tensor) -> Batch:
-        return batch._replace(rewards=batch.rewards + self.setup.network.reward_scale * self.scale(novelty))
+        return batch._replace(
+            rewards=batch.rewards + self.setup.network.reward_scale * self.scale(novelty, batch)
+        )
 
 
 class CountBonus(Bonus):

@@ -104,22 +104,28 @@ class NoveltyWeight(nn.Module):
 
     def __init__(self, per_step: float, setup: Setup) -> None:
         super().__init__()
-        self._at_first = per_step * setup.settings.n_step  # a transition's novelty stands for all its steps
+        self._at_first = per_step
+        self._n_step = None if setup.settings.n_step_half_life_frames else setup.settings.n_step
         self._decay_frames = setup.settings.novelty_decay_frames
         self._frames_per_step = setup.interface.frames_per_step
         self._frames = 0
-        self.register_buffer("weight", torch.tensor(self._at_first))
+        self.register_buffer("weight", torch.tensor(per_step), persistent=False)
 
     def observe(self, step: Experience) -> None:
         self._frames += len(step.actions) * self._frames_per_step
-        if self._decay_frames:
-            self.weight.fill_(self._at_first * max(1 - self._frames / self._decay_frames, _FADED))
+        self._fade()
 
-    def forward(self, novelty: Tensor) -> Tensor:
-        return novelty * self.weight
+    def _fade(self) -> None:
+        if decay := self._decay_frames:
+            self.weight.fill_(self._at_first * max(1 - self._frames / decay, _FADED))
+
+    def forward(self, novelty: Tensor, batch: Batch) -> Tensor:
+        """A transition's novelty stands for each of its steps: n, unless that differs between them."""
+        return novelty * self.weight * (self._n_step or batch.lengths)
 
     def get_extra_state(self) -> int:
         return self._frames
 
     def set_extra_state(self, state: int) -> None:
         self._frames = state
+        self._fade()

@@ -44,6 +44,8 @@ class Learner:
 
         # Σ_b z_b ℓ(Q_b(s, a) − y_b), where z_b is the batch's `weights`
         loss = self.parts.loss(batch, prediction, target)
+        if self.online.offset_heads:
+            loss = loss + self.parts.loss.of_the_shared_histogram(batch, prediction, target)
         for part in self.parts:
             if (term := part.loss_term(batch, prediction)) is not None:
                 loss = loss + term
@@ -51,6 +53,7 @@ class Learner:
 
         q = prediction.taken.detach()
         self.parts.sampler.note_errors(batch, target - q)
+        self.parts.sampler.note_prediction(batch, prediction)
         return loss.detach(), q, batch
 
     @torch.no_grad()

@@ -8,7 +8,7 @@ from bayes_ucbdqn.deep.networks.q_network import Prediction
 from bayes_ucbdqn.deep.part import Part
 from bayes_ucbdqn.deep.replay import Batch
 
-_SIGMA_IN_BINS = 0.75  # spreads a target over about four bins
+SIGMA_IN_BINS = 0.75  # spreads a target over about four bins
 
 
 class Loss(Part):
@@ -21,20 +21,29 @@ class Loss(Part):
         errors = (prediction.taken - target) / self.setup.network.value_scale
         return weighted_loss(errors=errors, weights=batch.weights, loss=self.settings.loss)
 
-
-class HistogramLoss(Loss):
-    """HL-Gauss (Imani and White 2018): each head's cross-entropy to a Gaussian around its target."""
-
-    def forward(self, batch: Batch, prediction: Prediction, target: Tensor) -> Tensor:
+    def of_the_shared_histogram(self, batch: Batch, prediction: Prediction, target: Tensor) -> Tensor:
+        """The histogram that offset heads share learns their mean target, under their mean weight."""
         assert prediction.logits is not None
+        target, weights = target.mean(dim=1, keepdim=True), batch.weights.mean(dim=1, keepdim=True)
+        return self.cross_entropy(prediction.logits, target, weights)
+
+    def cross_entropy(self, logits: Tensor, target: Tensor, weights: Tensor) -> Tensor:
+        """HL-Gauss (Imani and White 2018): from histograms (N, B, K) to a Gaussian around each target."""
         network, (low, high) = self.setup.network, self.setup.network.value_range
         target = target / network.output_scale
         within = target.clamp(low, high)
         self.report("learn/clipped_targets", within != target)
-        sigma = _SIGMA_IN_BINS * (high - low) / self.settings.value_bins
+        sigma = SIGMA_IN_BINS * (high - low) / self.settings.value_bins
         histogram = gaussian_histogram(target=within, edges=network.edges, sigma=sigma)
-        cross_entropy = -(histogram * prediction.logits.log_softmax(dim=2)).sum(dim=2)
-        return (batch.weights * cross_entropy).sum() / len(target)
+        return -(weights * (histogram * logits.log_softmax(dim=2)).sum(dim=2)).sum() / len(target)
+
+
+class HistogramLoss(Loss):
+    """For heads that each give a histogram."""
+
+    def forward(self, batch: Batch, prediction: Prediction, target: Tensor) -> Tensor:
+        assert prediction.logits is not None
+        return self.cross_entropy(prediction.logits, target, batch.weights)
 
 
 def cloning_loss(*, logits: Tensor, taken: Tensor, illegal: Tensor | None) -> Tensor:

@@ -1,4 +1,4 @@
-"""Adam and RMSProp, with state that is the same on every device and steps that never read it back."""
+"""Adam, SOAP and RMSProp, with state that is the same on every device and steps that never read it back."""
 
 import torch
 from torch import Tensor
@@ -8,7 +8,10 @@ from bayes_ucbdqn.deep.settings import AgentSettings
 
 _RMSPROP_DECAY = 0.95
 _NEGLIGIBLE = 1e-30
-FLUSH_PERIOD = 64  # steps: too few for a mean to decay from negligible to subnormal
+_FLUSH_PERIOD = 64  # steps: too few for a mean to decay from negligible to subnormal
+_COVARIANCE_PERIOD, _COVARIANCE_RATE = 4, 0.04
+_BASIS_PERIOD = 40
+_LONGEST_SIDE = 320  # a longer side of a matrix costs too much to rotate
 
 
 def learning_rate_at(frames: int, settings: AgentSettings) -> float:
@@ -39,13 +42,12 @@ class Optimizer:
     def step(self, gradients: list[Tensor]) -> None:
         raise NotImplementedError
 
-    def flush(self) -> None:
-        """Zeroes the means that have all but vanished, as those of a dead unit do.
-
-        They would settle among the subnormal numbers, on which an Intel CPU is ten times slower.
-        """
-        for means in self.state["mean"] + self.state["square"]:
-            means.copy_(torch.hardshrink(means, _NEGLIGIBLE))
+    def after_step(self, steps: int) -> None:
+        """What is done only now and then, and so outside any graph."""
+        if steps % _FLUSH_PERIOD == 0:
+            # A dead unit's means would settle among the subnormal numbers, which are slow on Intel CPUs.
+            for means in self.state["mean"] + self.state["square"]:
+                means.copy_(torch.hardshrink(means, _NEGLIGIBLE))
 
     def load_state(self, state: dict[str, list[Tensor]]) -> None:
         for name, tensors in self.state.items():
@@ -56,10 +58,15 @@ class Optimizer:
 class Adam(Optimizer):
     """PyTorch's fused kernel, without the per-step bookkeeping of `torch.optim.Adam`."""
 
-    @torch.no_grad()
+    square_decay = 0.999
+
     def step(self, gradients: list[Tensor]) -> None:
+        self._adam(self.parameters, gradients)
+
+    @torch.no_grad()
+    def _adam(self, weights: list[Tensor], gradients: list[Tensor]) -> None:
         adam(
-            self.parameters,
+            weights,
             gradients,
             self.state["mean"],
             self.state["square"],
@@ -68,13 +75,100 @@ class Adam(Optimizer):
             fused=True,
             amsgrad=False,
             beta1=0.9,
-            beta2=0.999,
+            beta2=self.square_decay,
             lr=self.rate,
             weight_decay=self.weight_decay,
             decoupled_weight_decay=True,
             eps=self.epsilon,
             maximize=False,
         )
+
+
+class Soap(Adam):
+    """SOAP (Vyas et al. 2024): Adam in the eigenbasis of each matrix's gradient covariances."""
+
+    square_decay = 0.99
+
+    def __init__(self, parameters: list[Tensor], settings: AgentSettings) -> None:
+        super().__init__(parameters, settings)
+        dtype = torch.bfloat16 if settings.precision == "bfloat16" else torch.float32
+        self._matrices = [_RotatedMatrix(each.detach(), dtype) for each in parameters]
+        self.state |= {
+            "mean": [each.mean for each in self._matrices],
+            "square": [each.square for each in self._matrices],
+            "covariances": [side for each in self._matrices for side in each.covariances.values()],
+            "bases": [side for each in self._matrices for side in each.bases.values()],
+        }
+
+    @torch.no_grad()
+    def step(self, gradients: list[Tensor]) -> None:
+        rotated = [matrix.rotate(each) for matrix, each in zip(self._matrices, gradients, strict=True)]
+        changes = [torch.zeros_like(each) for each in rotated]
+        self._adam(changes, rotated)
+        for matrix, change in zip(self._matrices, changes, strict=True):
+            if self.weight_decay:
+                matrix.weights.mul_(1 - self.rate * self.weight_decay)
+            matrix.weights.add_(matrix.rotate_back(change))
+
+    def after_step(self, steps: int) -> None:
+        super().after_step(steps)
+        for matrix in self._matrices if steps % _COVARIANCE_PERIOD == 0 else ():
+            matrix.update_covariances()
+            if steps % _BASIS_PERIOD == _COVARIANCE_PERIOD:
+                matrix.update_bases()
+
+
+class _RotatedMatrix:
+    """A parameter as a matrix, with an eigenbasis for its rows (axis 0) and one for its columns (axis 1)."""
+
+    def __init__(self, parameter: Tensor, dtype: torch.dtype) -> None:
+        self.weights = _as_matrix(parameter)
+        self.gradient, self.mean, self.square = (torch.zeros_like(self.weights) for _ in range(3))
+        shape, device = self.weights.shape, parameter.device
+        sides = {axis: side for axis, side in enumerate(shape) if min(shape) > 1 and side <= _LONGEST_SIDE}
+        self.covariances = {axis: torch.zeros(side, side, device=device) for axis, side in sides.items()}
+        self.bases = {axis: torch.eye(side, dtype=dtype, device=device) for axis, side in sides.items()}
+
+    def rotate(self, gradient: Tensor) -> Tensor:
+        matrix = self.gradient.copy_(_as_matrix(gradient))
+        for axis, basis in self.bases.items():
+            matrix = _times(basis.T, matrix, axis)
+        return _laid_out_like(self.weights, matrix.float())
+
+    def rotate_back(self, matrix: Tensor) -> Tensor:
+        for axis, basis in self.bases.items():
+            matrix = _times(basis, matrix, axis)
+        return matrix
+
+    def update_covariances(self) -> None:
+        for axis, covariance in self.covariances.items():
+            gradient = self.gradient.movedim(axis, 0).to(self.bases[axis].dtype)
+            covariance.lerp_((gradient @ gradient.T).float(), _COVARIANCE_RATE)
+
+    def update_bases(self) -> None:
+        """Adam's means turn with the basis: those of the gradient as a vector, its squares as variances."""
+        for axis, covariance in self.covariances.items():
+            # The small diagonal keeps the solver converging where units are dead. MPS has no solver.
+            scaled = (covariance / covariance.trace()).nan_to_num(0, 0, 0).cpu() + 1e-7 * torch.eye(
+                len(covariance)
+            )
+            basis = torch.linalg.eigh(scaled).eigenvectors.to(covariance.device)
+            turn = basis.T @ self.bases[axis].float()
+            self.mean.copy_(_times(turn, self.mean, axis))
+            self.square.copy_(_times(turn.square(), self.square, axis))
+            self.bases[axis].copy_(basis)
+
+
+def _as_matrix(weights: Tensor) -> Tensor:
+    """A view with a row for each output. Anything but a linear layer or a convolution is one row."""
+    if weights.dim() == 4:  # its channels lie first or last in memory
+        return (weights if weights.is_contiguous() else weights.permute(0, 2, 3, 1)).view(len(weights), -1)
+    return weights if weights.dim() == 2 else weights.view(1, -1)
+
+
+def _times(square: Tensor, matrix: Tensor, axis: int) -> Tensor:
+    matrix = matrix.to(square.dtype)
+    return matrix @ square.T if axis else square @ matrix
 
 
 class RMSProp(Optimizer):
@@ -100,4 +194,4 @@ def _laid_out_like(parameter: Tensor, gradient: Tensor) -> Tensor:
     return gradient if same else torch.empty_like(parameter).copy_(gradient)
 
 
-OPTIMIZERS = {"adam": Adam, "rmsprop": RMSProp}
+OPTIMIZERS = {"adam": Adam, "soap": Soap, "rmsprop": RMSProp}

@@ -218,7 +218,7 @@ class RarePrior(OptimisticPrior):
         return self.counts.observe(step) | {"prior_weights": weights}
 
     def mixture(self, batch: Batch) -> Mixture:
-        weight = batch.fields["prior_weights"] * self.mass(self.counts.novelty(batch))
+        weight = batch.fields["prior_weights"] * self.mass(self.counts.novelty(batch), batch)
         self.report("explore/prior_share", weight / (weight + 1 - batch.discounts).clamp_min(1e-9))
         return Mixture(weight, self.pseudo_target)
 

@@ -33,6 +33,7 @@ class Batch(NamedTuple):
     weights: Tensor  # (N, B or 1): each head's weight on the transition in the loss
     slots: Tensor  # (N,): the first step's index in the replay buffer
     fields: Mapping[str, Tensor]  # (N, size) each: what parts stored. `next_NAME` is from the last step
+    lengths: Tensor | int = 1  # (N, 1): how many steps each transition spans
 
 
 class Fetched(NamedTuple):
@@ -44,6 +45,7 @@ class Fetched(NamedTuple):
     states: Tensor  # (2, N, k, observation_bytes): before and after
     rewards: Tensor
     discounts: Tensor
+    lengths: Tensor
 
 
 class ReplayShape(NamedTuple):
@@ -86,10 +88,15 @@ class ReplayShape(NamedTuple):
 
 
 class Replay:
-    def __init__(self, shape: ReplayShape, n_step: int, device: torch.device = CPU) -> None:
+    def __init__(
+        self, shape: ReplayShape, n_step: int, half_life: float = 0, device: torch.device = CPU
+    ) -> None:
+        """A transition spans `n_step` steps, and half as many for each `half_life` steps stored since it."""
         self.step_dtype = shape.step
         self.n_step = n_step
+        self.half_life = half_life
         self.device = device
+        self._newest = torch.zeros((), dtype=torch.long, device=device)  # its index
         self.observations = Ring(shape.observations, shape.observation_bytes, device)
         self.steps = Ring(shape.steps, shape.step.itemsize, device)
         # For each step, the number of observations before it, modulo 2³². It tells when they are overwritten.
@@ -150,21 +157,22 @@ class Replay:
 
     def fetch(self, slots: Tensor) -> Fetched:
         """The first half of `gather`: follows the links, and sums the rewards."""
-        first = last = self.steps.rows.index_select(0, slots)
-        rewards, discounts = (
-            self._split(first)[name].view(torch.float32) for name in ("rewards", "discounts")
-        )
-        if self.n_step > 1:
-            sequences, exists = self.sequences(slots, self.n_step)
-            rewards, discounts = self._rewards_and_discounts[sequences].unbind(2)
-            rewards, discounts = n_step_return(rewards=rewards, discounts=discounts, exists=exists)
-            last = self.steps.rows.index_select(0, sequences[:, -1])
+        sequences, exists = self.sequences(slots, self.n_step)
+        if self.half_life:  # long returns learn fast, but an old step's follow a policy that is long gone
+            ages = (self._newest - slots) % self.steps.capacity
+            horizons = (self.n_step * torch.exp2(ages / -self.half_life)).round().clamp_min(1)
+            exists = exists & (torch.arange(self.n_step, device=self.device) < horizons.unsqueeze(1))
+        lengths = exists.sum(dim=1, keepdim=True)
+        ends = sequences[:, 0], sequences.gather(1, lengths - 1).squeeze(1)
+        rewards, discounts = self._rewards_and_discounts[sequences].unbind(2)
+        rewards, discounts = n_step_return(rewards=rewards, discounts=discounts, exists=exists)
+        first, last = (self.steps.rows.index_select(0, end) for end in ends)
         stacks = torch.stack([self._split(first)["states"], self._split(last)["next_states"]])
         states = self.observations.rows.index_select(0, stacks.flatten()).unflatten(0, stacks.shape)
-        return Fetched(slots, first, last, states, rewards, discounts)
+        return Fetched(slots, first, last, states, rewards, discounts, lengths)
 
     def as_batch(self, fetched: Fetched) -> Batch:
-        slots, first, last, states, rewards, discounts = fetched
+        slots, first, last, states, rewards, discounts, lengths = fetched
         start, end = self._split(first), self._split(last)
         fields = {name: start[name].view(torch.float32) for name in self._fields}
         weights = fields.pop("weights") if "weights" in fields else torch.ones_like(rewards)
@@ -180,6 +188,7 @@ class Replay:
             weights=weights,
             slots=slots,
             fields=fields,
+            lengths=lengths,
         )
 
     def state_dict(self) -> dict[str, Any]:
@@ -200,6 +209,7 @@ class Replay:
     def _link(self, start: int, previous: np.ndarray) -> None:
         """Makes new steps, numbered from `start`, the next ones of their predecessors."""
         numbers = np.arange(start, start + len(previous))
+        self._newest.fill_((self.steps.written - 1) % self.steps.capacity)
         before = numbers - previous
         linked = (previous > 0) & (before >= self._first)
         own = numbers % self.steps.capacity

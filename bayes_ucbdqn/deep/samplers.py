@@ -4,11 +4,14 @@ import torch
 from torch import Tensor
 
 from bayes_ucbdqn.deep.devices import upload
+from bayes_ucbdqn.deep.losses import SIGMA_IN_BINS
+from bayes_ucbdqn.deep.networks.q_network import Prediction
 from bayes_ucbdqn.deep.part import Part, Setup
 from bayes_ucbdqn.deep.replay import Batch
 
 _CANDIDATES = 16  # for each transition of a batch
 _LEAST_ERROR = 1e-6
+_LEAST_VARIANCE = 0.01  # in squared bins
 
 
 class Sampler(Part):
@@ -26,9 +29,12 @@ class Sampler(Part):
     def note_errors(self, batch: Batch, errors: Tensor) -> None:
         """Called after each update with y − Q (N, B) for the transitions at `batch.slots`."""
 
+    def note_prediction(self, batch: Batch, prediction: Prediction) -> None:
+        """Likewise, with what the network had predicted."""
+
 
 class PrioritizedSampler(Sampler):
-    """Prioritised replay (Schaul et al. 2016), drawn from a pool of uniform candidates.
+    """Draws by priority from a pool of uniform candidates.
 
     A step's chance is in proportion to its priority within the pool. That needs no tree of sums.
     """
@@ -54,6 +60,13 @@ class PrioritizedSampler(Sampler):
         points = (torch.arange(count, device=device) + self.setup.rng.random()) * (ends[-1] / count)
         return pool[torch.searchsorted(ends, points).clamp_max_(len(pool) - 1)]
 
+    def set_priorities(self, slots: Tensor, sizes: Tensor) -> None:
+        self.priorities[slots] = (sizes.nan_to_num(0) + _LEAST_ERROR).pow(self.settings.priority_exponent)
+
+
+class ErrorSampler(PrioritizedSampler):
+    """Prioritised replay by the TD error (Schaul et al. 2016)."""
+
     def revise(self, batch: Batch) -> Batch:
         """Importance weights undo the draw. Without them, a rare large reward would count too much."""
         if not self.settings.priority_correction:
@@ -63,5 +76,20 @@ class PrioritizedSampler(Sampler):
         return batch._replace(weights=batch.weights * (weights / weights.mean()).unsqueeze(1))
 
     def note_errors(self, batch: Batch, errors: Tensor) -> None:
-        sizes = (errors.abs().mean(dim=1) / self.setup.network.value_scale).nan_to_num_(0) + _LEAST_ERROR
-        self.priorities[batch.slots] = sizes.pow(self.settings.priority_exponent)
+        self.set_priorities(batch.slots, errors.abs().mean(dim=1) / self.setup.network.value_scale)
+
+
+class SpreadSampler(PrioritizedSampler):
+    """Prefers the steps whose targets are expected to vary. Without histograms, all have the same priority.
+
+    That depends on the state and the action, not on what followed. So the draw leaves means unbiased.
+    """
+
+    def note_prediction(self, batch: Batch, prediction: Prediction) -> None:
+        if prediction.logits is None:
+            return
+        chances = prediction.logits.detach().softmax(dim=2).mean(dim=1)
+        bins = torch.arange(chances.shape[1], dtype=chances.dtype, device=chances.device)
+        variance = (chances * (bins - (chances @ bins).unsqueeze(1)).square()).sum(dim=1)
+        of_a_sure_target = SIGMA_IN_BINS**2 + 1 / 12
+        self.set_priorities(batch.slots, (variance - of_a_sure_target).clamp_min(_LEAST_VARIANCE).sqrt())

@@ -29,6 +29,8 @@ class RewardScales:
     @property
     def value(self) -> float:
         """The root mean square of those sums. Where rewards are rare, a quarter of the largest is more."""
+        if not self.has_seen_a_reward:
+            return self.reward / PEAK_RATIO
         return max(math.sqrt(self._squares / self._steps), self._largest_sum / PEAK_RATIO)
 
     def observe(self, rewards: np.ndarray, discounts: np.ndarray) -> None:

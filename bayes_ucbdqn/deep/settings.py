@@ -95,8 +95,8 @@ class AgentSettings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False)
 
     torso: str = Field(
         default="auto",
-        description="`nature`, `small`, `grid`, `mlp` or `module:name`. `auto`: `nature` for images of at "
-        "least 36 × 36, `grid` for smaller ones, else `mlp`.",
+        description="`nature`, `pooled`, `small`, `grid`, `mlp` or `module:name`. "
+        "`auto`: `nature` for images of at least 36 × 36, `grid` for smaller ones, else `mlp`.",
     )
     mlp_units: tuple[Width, ...] = Field(default=(128,), description="The layers of the `mlp` torso.")
     mlp_leak: Probability = Field(
@@ -105,9 +105,10 @@ class AgentSettings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False)
     hidden_units: int = Field(
         default=512, ge=0, le=2**16, description="The layer between torso and Q-values; 0 for none."
     )
-    head_layout: Literal["linear", "separate"] = Field(
+    head_layout: Literal["linear", "offset", "separate"] = Field(
         default="linear",
-        description="`linear`: the heads share that layer. `separate`: each has its own, as in the paper.",
+        description="`linear`: the heads share that layer. `offset`: they also share a histogram, and add to "
+        "its mean. `separate`: each has its own layer, as in the paper.",
     )
     dueling: bool = Field(default=False, description="Each head adds a state's value and its advantages.")
     layer_norm: bool = Field(default=False, description="Normalises that layer and the `mlp` torso's.")
@@ -120,6 +121,11 @@ class AgentSettings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False)
 
     discount: Probability = Field(default=0.99, description="γ, per step.")
     n_step: int = Field(default=1, ge=1, le=1000, description="Rewards summed before a target bootstraps.")
+    n_step_half_life_frames: Count = Field(
+        default=0,
+        ge=0,
+        description="A stored step's n halves each time that it has aged this much. 0: never.",
+    )
     clip_rewards: bool = Field(default=False, description="Learns from rewards clipped to ±1.")
     normalize_rewards: bool = Field(
         default=True, description="Measures how large rewards and returns are, so their unit does not matter."
@@ -132,17 +138,18 @@ class AgentSettings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False)
         description="ℓ(x): x², or Huber's, which undervalues rare large rewards. `hl-gauss`: histograms.",
     )
     value_range: tuple[float, float] | tuple[()] = Field(
-        default=(), description="`hl-gauss`: a histogram's lowest and highest value. Empty: it follows them."
+        default=(), description="A histogram's lowest and highest value. Empty: it follows the values."
     )
-    value_bins: int = Field(default=51, ge=2, le=1024, description="`hl-gauss`: the bins of a histogram.")
+    value_bins: int = Field(default=51, ge=2, le=1024, description="The bins of a histogram.")
     self_imitation: bool = Field(
         default=False, description="Also imitates actions that led to a reward. For rare rewards."
     )
     random_shift: int = Field(
         default=0, ge=0, le=64, description="An update moves each image by up to this many pixels."
     )
-    optimizer: Literal["adam", "rmsprop"] = Field(
-        default="adam", description="`rmsprop` is centred, with decay 0.95 and its ε inside the square root."
+    optimizer: Literal["adam", "soap", "rmsprop"] = Field(
+        default="adam",
+        description="`soap` is Adam in a rotated basis. `rmsprop` is centred, with ε inside the root.",
     )
     learning_rate: float = Field(default=6.25e-5, gt=0, description="The optimiser's step size.")
     learning_rate_end_factor: float = Field(
@@ -168,12 +175,17 @@ class AgentSettings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False)
         "newest steps alone.",
     )
     recent_steps: Count = Field(default=8_000, ge=1, description="How many steps count as the newest.")
+    priority_by: Literal["error", "spread"] = Field(
+        default="error",
+        description="A step's priority: its TD error, or the spread of its predicted histogram.",
+    )
     priority_exponent: Probability = Field(
-        default=0.0, description="Steps are drawn in proportion to this power of their error. 0: uniformly."
+        default=0.0,
+        description="Steps are drawn in proportion to this power of their priority. 0: uniformly.",
     )
     priority_correction: Probability = Field(
         default=1.0,
-        description="How much of that draw's bias importance weights undo. Below 1, means are biased.",
+        description="`error`: how much of the draw's bias importance weights undo.",
     )
     precision: Literal["float32", "tf32", "bfloat16", "auto"] = Field(
         default="float32",

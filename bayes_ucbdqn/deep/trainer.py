@@ -18,7 +18,7 @@ from bayes_ucbdqn.deep.diagnostics import Diagnostics
 from bayes_ucbdqn.deep.graphs import Graph, checked
 from bayes_ucbdqn.deep.learner import Learner
 from bayes_ucbdqn.deep.noise import epsilon_at
-from bayes_ucbdqn.deep.optimizers import FLUSH_PERIOD, learning_rate_at
+from bayes_ucbdqn.deep.optimizers import learning_rate_at
 from bayes_ucbdqn.deep.part import Experience, Setup
 from bayes_ucbdqn.deep.replay import Fetched
 from bayes_ucbdqn.deep.ring import Ring
@@ -59,7 +59,7 @@ class Trainer:
             return
         if self.updates == 0:
             self._calibrate_inputs()
-        if settings.normalize_rewards and self.scales.has_seen_a_reward:
+        if settings.normalize_rewards:
             self._follow_the_reward_scales()
         if settings.learning_rate_end_factor < 1:
             learner.optimizer.rate.fill_(learning_rate_at(frames, settings))
@@ -73,8 +73,7 @@ class Trainer:
             )
             self.diagnostics.add(*self._update(*(upload(each, device) for each in inputs)))
             self.updates += 1
-            if self.updates % FLUSH_PERIOD == 0:
-                learner.optimizer.flush()
+            learner.optimizer.after_step(self.updates)
             if self._target_updates_by(self.updates) > self._target_updates_by(self.updates - 1):
                 learner.update_target()
 
@@ -149,11 +148,13 @@ class Trainer:
                 return
             q_factor = 1.0  # Q is in the env's unit, and stays as it is
         else:
+            if self.updates and not scales.has_seen_a_reward:
+                return
             # Until the first reward the env's unit was unknown. What Q meant in rewards, it goes on meaning.
             q_factor = scales.reward / self.network.reward_scale.item()
         for network in self.learner.online, self.learner.target:
             network.set_scales(reward=scales.reward, value=scales.value, q_factor=q_factor)
-        self._scaled_to = [scales.reward, scales.value]
+        self._scaled_to = [scales.reward, scales.value] if scales.has_seen_a_reward else []
 
     @torch.no_grad()
     def _try_views(self, agent: Agent) -> None:

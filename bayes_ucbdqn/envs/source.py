@@ -147,7 +147,7 @@ def find_env(env: EnvLike | EnvSource) -> EnvSource:
     if not isinstance(env, str):
         return _passed(env)
     if env not in _other_ids() and (game := find_game(env)):  # a user's own Tetris-v0 is not Atari's
-        return EnvSource(game, None, "standard", gymnasium_id=env if is_reference(env) else None)
+        return EnvSource(game, None, "quick", gymnasium_id=env if is_reference(env) else None)
     return _named(env)
 
 

@@ -55,6 +55,8 @@ MEANT_WHEN_MISSING: dict[str, Any] = {
     "cpu_graphs": "auto",
     "callbacks": [],
     "trackers": [],
+    "n_step_half_life_frames": 0,
+    "priority_by": "error",
 }
 _OFTEN_LEFT_OUT = {"env", "agent", "preset", "seed", "frames"}  # of a config.toml that is used again
 
@@ -197,7 +199,7 @@ def _part(role: str, old: dict[str, Any], fresh: dict[str, Any]) -> dict[str, An
         part = old["parts"][role]
     else:  # version 0.1, where only the prior had a state
         part = fresh | {"own": old["recorder"]["prior"] if role == "prior" and fresh["own"] else {}}
-    gone = {"_target_on_device", "edges"} - fresh["module"].keys()
+    gone = {"_target_on_device", "edges", "mass.weight", "scale.weight"} - fresh["module"].keys()
     module = {
         name: value for name, value in fresh["module"].items() if name in ("pseudo_target", "generators")
     }

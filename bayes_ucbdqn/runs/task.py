@@ -1,6 +1,6 @@
 """What a run trains on. The loop and the folder are the same for a live env and for a dataset."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import replace
 from typing import Any, Protocol
@@ -9,9 +9,11 @@ from bayes_ucbdqn.common.env_spec import EnvSpec
 from bayes_ucbdqn.common.errors import InputError
 from bayes_ucbdqn.common.plugins import reference_to
 from bayes_ucbdqn.deep.trainer import Trainer
+from bayes_ucbdqn.envs.settings import EnvSettings
 from bayes_ucbdqn.envs.source import EnvSource, find_env, find_stored_env
 from bayes_ucbdqn.envs.vector_env import StopRule
 from bayes_ucbdqn.runs.config.plan import Plan, fingerprints_of, new_plan, stored_plan
+from bayes_ucbdqn.runs.config.schema import Config
 from bayes_ucbdqn.runs.progress import warn
 from bayes_ucbdqn.runs.resources import Resources
 from bayes_ucbdqn.runs.trainers import online_trainer
@@ -44,6 +46,7 @@ class OnlineTask:
     def __init__(self, env: EnvSource) -> None:
         self.name = env.name
         self._named = self._env = self._evaluation_env = env
+        self._probed: dict[Any, tuple[EnvSpec, Sequence[str]]] = {}
 
     def plan(self, given: Mapping[str, Any], stored: Mapping[str, Any] | None) -> Plan:
         if data := (stored or given).get("data"):
@@ -53,7 +56,10 @@ class OnlineTask:
             )
         self._env = env = self._named.for_run(given, stored)
         self.name = env.name
-        plan = new_plan(env, given) if stored is None else stored_plan(stored, {**given, "env": env.name})
+        if stored is None:
+            plan = new_plan(env, given, probe=lambda config: self._probe(config, None)[0])
+        else:
+            plan = stored_plan(stored, {**given, "env": env.name})
         if env.factory and not env.is_instance and env.name == reference_to(env.factory):
             plan = replace(plan, fingerprints={**plan.fingerprints, **fingerprints_of({"env": env.factory})})
         self._evaluation_env = env
@@ -65,10 +71,7 @@ class OnlineTask:
 
     def spec(self, plan: Plan, stored: EnvSpec | None) -> EnvSpec:
         config = plan.config
-        evaluates_beside_training = config.eval_period_frames > 0 and not config.eval_env
-        spec, notes = self._env.probe(
-            config, stored, several=config.num_envs > 1 or evaluates_beside_training
-        )
+        spec, notes = self._probe(config, stored)
         if config.eval_env:
             try:
                 _, its_notes = self._evaluation_env.probe(config, spec, several=False)
@@ -92,3 +95,11 @@ class OnlineTask:
 
     def stop_rule(self, plan: Plan) -> StopRule | None:
         return self._env.stop_rule(plan.config)
+
+    def _probe(self, config: Config, stored: EnvSpec | None) -> tuple[EnvSpec, Sequence[str]]:
+        """Only once for the same settings, since an env may be slow to make."""
+        several = config.num_envs > 1 or (config.eval_period_frames > 0 and not config.eval_env)
+        key = config.model_dump_json(include=set(EnvSettings.model_fields)), stored, several
+        if key not in self._probed:
+            self._probed[key] = self._env.probe(config, stored, several)
+        return self._probed[key]

@@ -45,7 +45,8 @@ class WarmStart:
         self._model = read_model(self.path)
         self.weights = self._model["weights"]
         config = self._model["config"]
-        histogram = _HISTOGRAM_SETTINGS if config["loss"] == "hl-gauss" else ()
+        has_histograms = config["loss"] == "hl-gauss" or config["head_layout"] == "offset"
+        histogram = _HISTOGRAM_SETTINGS if has_histograms else ()
         self._network_settings = {key: config[key] for key in (*_NETWORK_SETTINGS, *histogram)}
         self.origin = {
             "path": str(run.resolve()),

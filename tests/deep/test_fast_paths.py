@@ -23,7 +23,7 @@ from bayes_ucbdqn.deep.settings import AgentSettings
 from bayes_ucbdqn.deep.trainer import Trainer
 from bayes_ucbdqn.envs.observations import describe
 from bayes_ucbdqn.runs.seeds import stream
-from tests.support.learners import ALL_ON, setup_for
+from tests.support.learners import ALL_ON, RECIPE, setup_for
 from tests.support.runs import trainer_for
 
 META = torch.device("meta")
@@ -69,12 +69,6 @@ def test_looking_up_discrete_observations_is_multiplying_their_one_hot_codes():
     torch.testing.assert_close(*results)
 
 
-def test_four_grey_frames_unpack_as_any_other_number_does():
-    spec = describe(spaces.Box(0, 255, (5, 6), np.uint8), spaces.Discrete(2))
-    stacks = torch.randint(256, (3, 4, 30), dtype=torch.uint8)
-    torch.testing.assert_close(unpack(stacks, spec)[0], stacks.view(3, 4, 5, 6) / 255)
-
-
 def test_the_small_torso_convolves_differences_of_frames():
     layer, frames = small((4, 42, 42))[0], torch.rand(2, 4, 42, 42)
     motion = torch.cat([16 * frames.diff(dim=1), 2 * frames[:, -1:]], dim=1)
@@ -109,7 +103,15 @@ def plain_q(weights, stacks, layout):
 @pytest.mark.parametrize("layout", ["linear", "separate"])
 def test_updates_on_atari_match_plain_pytorch_in_double_precision(layout, threads):
     settings = {"heads": 3, "kappa": 0.6, "hidden_units": 512, "learning_starts_frames": 10**6}
-    trainer = trainer_for("pong", head_layout=layout, learning_rate=1e-3, threads=threads, **settings)
+    trainer = trainer_for(
+        "pong",
+        preset="standard",
+        optimizer_epsilon=1.5e-4,
+        head_layout=layout,
+        learning_rate=1e-3,
+        threads=threads,
+        **settings,
+    )
     torch.set_num_threads(threads)
     for _ in range(30):
         trainer.step()
@@ -184,6 +186,7 @@ def traces_on_meta(agent, **overrides):
         *((name, {}) for name in AGENTS),
         ("bayes-ucbdqn", {"head_layout": "separate", "optimizer": "rmsprop", "loss": "squared"}),
         ("bayes-ucbdqn", ALL_ON),
+        ("bayes-ucbdqn", RECIPE),
         ("bayes-ucbdqn", ALL_ON | {"head_layout": "separate", "optimizer": "rmsprop"}),
         ("bayes-ucbdqn", {"prior_scale": 1, "torso": "small", "normalize_observations": True}),
     ],

@@ -8,7 +8,7 @@ from bayes_ucbdqn.deep import AGENTS
 from bayes_ucbdqn.runs.store.folder import RunFolder
 from tests.deep.test_learning import LEARNS, final_return
 from tests.support.envs import Corridor
-from tests.support.learners import ALL_ON
+from tests.support.learners import ALL_ON, RECIPE
 from tests.support.logs import tiny_offline, walk
 from tests.support.runs import TINY, TINY_ATARI, tiny_run, trainer_for, weights
 
@@ -34,6 +34,7 @@ def weights_after_training(env, **settings):
         {"head_layout": "separate", "optimizer": "rmsprop", "prior_scale": 1},
         {"precision": "bfloat16"},
         ALL_ON,
+        RECIPE,
         ALL_ON | {"replay_device": "cpu", "torso": "small"},
     ],
     ids=str,

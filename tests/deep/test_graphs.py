@@ -13,7 +13,7 @@ from bayes_ucbdqn.deep.cpu_graph import CpuGraph
 from bayes_ucbdqn.deep.equations import td_target
 from bayes_ucbdqn.deep.graphs import checked
 from bayes_ucbdqn.runs import trainers
-from tests.support.learners import ALL_ON
+from tests.support.learners import ALL_ON, RECIPE
 from tests.support.runs import TINY, TINY_ATARI, trainer_for
 
 
@@ -44,6 +44,9 @@ def trained(env, settings):
         ("minigrid:MiniGrid-Empty-5x5-v0", {}),
         ("deep-sea-6", {}),
         ("pong", TINY_ATARI | ALL_ON),
+        ("pong", TINY_ATARI | RECIPE | {"precision": "bfloat16"}),
+        ("CartPole-v1", RECIPE),
+        ("Taxi-v4", RECIPE),
     ],
     ids=str,
 )

@@ -96,7 +96,7 @@ def test_a_records_prior_weight_worked_by_hand_and_fading_with_the_counts():
     # twice that. Its novelty is 2 − 0.8, over 2 steps.
     prior, codes = counted(*[0] * 7, rare_mass=1 / 2.4, pseudo_value=10, **RARE)
     fields = {"codes": codes, "next_codes": codes, "prior_weights": tensor([[1.0, 3]])}
-    batch = one_transition([0], reward=0, fields=fields)
+    batch = one_transition([0], reward=0, fields=fields, lengths=2)
     assert prior.mixture(batch).pseudo_target == 10
     assert prior.mixture(batch).weight.flatten().tolist() == pytest.approx([1, 3])
     ended = batch._replace(discounts=tensor([[0.0]]))
@@ -124,7 +124,9 @@ def test_a_step_that_ends_the_game_has_no_prior():
 
 def test_the_count_bonus_worked_by_hand():
     bonus, codes = counted(*[0] * 7, agent="count-dqn", bonus_scale=0.1)
-    batch = bonus.revise(one_transition([0], fields={"bonus_codes": codes, "next_bonus_codes": codes}))
+    batch = bonus.revise(
+        one_transition([0], fields={"bonus_codes": codes, "next_bonus_codes": codes}, lengths=2)
+    )
     assert (batch.rewards.item(), batch.discounts.item()) == pytest.approx((1 + 0.1 * 2 * 1.2, 0.5))
 
 
@@ -172,7 +174,7 @@ def test_novelty_fades_to_a_tenth(agent, name):
     trainer = trainer_for(Corridor, agent=agent, **settings, **RARE)
     fading, weights = next(getattr(each, name) for each in trainer.parts if hasattr(each, name)), []
     for _ in range(4):
-        weights.append(fading(tensor(1.0)).item())
+        weights.append(fading(tensor(1.0), one_transition([0], lengths=2)).item())
         for _ in range(8):
             trainer.step()
     assert weights == pytest.approx([1, 0.6, 0.2, 0.1])

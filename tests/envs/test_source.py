@@ -17,7 +17,7 @@ DOOR_KEY = "minigrid:MiniGrid-DoorKey-5x5-v0"
 @pytest.mark.parametrize(
     ("env", "preset"),
     [
-        ("ale_py:ALE/Pong-v5", "standard"),
+        ("ale_py:ALE/Pong-v5", "quick"),
         ("deep-sea-4", "deep-sea"),
         ("bayes_ucbdqn/DeepSea-v0", "deep-sea"),
         (DOOR_KEY, "minigrid"),

@@ -64,7 +64,7 @@ def test_a_run_folder_never_causes_an_import(tmp_path, monkeypatch):
     with pytest.raises(InputError, match=r"agent is your own code .*optimist"):
         bayes_ucbdqn.load(tmp_path)
     with pytest.raises(InputError, match="agent is your own code"):
-        tiny_run(tmp_path, frames=500)
+        bayes_ucbdqn.train("CartPole-v1", out=tmp_path, frames=500)
     assert "tests.support.plugins" not in sys.modules
     with pytest.raises(InputError, match="torso is your own code"):
         bayes_ucbdqn.load(tmp_path, agent=MINE["agent"])

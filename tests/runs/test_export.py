@@ -116,7 +116,7 @@ def default_run(out, *env_spaces, **settings):
 def test_a_long_vector_with_a_constant_entry_and_the_check_that_would_catch_it(tmp_path, monkeypatch):
     low, high = np.zeros(8_193, np.float32), np.ones(8_193, np.float32)
     low[-1] = high[-1] = 0.5
-    agent = default_run(tmp_path, spaces.Box(low, high), replay_steps=100)
+    agent = default_run(tmp_path, spaces.Box(low, high), replay_steps=300)
     agent.network.normalizer.mean[-1], agent.network.normalizer.variance[-1] = 0.5, 0  # as training ends
     agent.export(tmp_path / "policy.onnx")
     session = onnxruntime.InferenceSession(tmp_path / "policy.onnx")

@@ -85,7 +85,7 @@ def test_a_run_that_failed_before_it_saved_anything_gives_way_to_other_settings(
 
 @pytest.mark.parametrize("keep_best", [True, False])
 def test_a_run_that_failed_after_an_evaluation_is_only_replaced_on_request(tmp_path, monkeypatch, keep_best):
-    train, step = partial(bayes_ucbdqn.train, out=tmp_path), OnlineTrainer.step
+    train, step = partial(bayes_ucbdqn.train, out=tmp_path, num_envs=8), OnlineTrainer.step
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr(OnlineTrainer, "step", lambda trainer: step(trainer) if trainer.frames < 24 else 1 / 0)
         train("CartPole-v1", eval_period_frames=16, keep_best=keep_best)

@@ -17,6 +17,7 @@ STATE = [0.1, 0, -0.1, 0]
 
 def train(out, **options):
     settings = {"frames": 96, "learning_starts_frames": 32, "final_eval_episodes": 2, "device": "cpu"}
+    settings["num_envs"] = 2  # so that episodes end
     return bayes_ucbdqn.train("CartPole-v1", out=out, progress=False, **settings, **options)
 
 

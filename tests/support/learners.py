@@ -26,11 +26,28 @@ ALL_ON = {
     "scale_images": True,
 }
 
+RECIPE = {
+    "torso": "pooled",
+    "head_layout": "offset",
+    "layer_norm": True,
+    "dueling": True,
+    "optimizer": "soap",
+    "weight_decay": 0.1,
+    "n_step_half_life_frames": 100,
+    "priority_by": "spread",
+    "priority_exponent": 1,
+    "random_shift": 1,
+    "target_rate": 0.1,
+}
+
 
 def setup_for(network, agent, settings, frame_stack=1):
     """With an empty replay buffer on the network's device."""
     shape = replay_shape(agent, settings, network.spec, envs=2, frame_stack=frame_stack)
-    replay, rng = Replay(shape, settings.n_step, network.device), np.random.default_rng(0)
+    replay, rng = (
+        Replay(shape, settings.n_step, settings.n_step_half_life_frames, network.device),
+        np.random.default_rng(0),
+    )
     return Setup(
         settings=settings, network=network, replay=replay, scales=RewardScales(2), envs=2, rng=rng, warn=print
     )

@@ -13,8 +13,25 @@ from bayes_ucbdqn.runs.config.plan import new_plan
 from bayes_ucbdqn.runs.resources import claim_resources
 from bayes_ucbdqn.runs.trainers import online_trainer
 
+# A plain learner, whose parts a test can work out by hand.
+PLAIN = {
+    "torso": "auto",
+    "head_layout": "linear",
+    "layer_norm": False,
+    "dueling": False,
+    "precision": "float32",
+    "optimizer": "adam",
+    "learning_rate": 1e-3,
+    "optimizer_epsilon": 1e-5,
+    "weight_decay": 0,
+    "target_rate": 1,
+    "n_step_half_life_frames": 0,
+    "priority_by": "error",
+    "random_shift": 0,
+    "epsilon_hold_steps": 1,
+}
 # The ring wraps, episodes end, and targets are copied, all within a second.
-TINY = {
+TINY = PLAIN | {
     "frames": 400,
     "device": "cpu",
     "threads": 1,
@@ -42,6 +59,7 @@ TINY = {
 }
 TINY_ATARI = TINY | {
     "preset": "quick",
+    "torso": "small",
     "frames": 1600,
     "max_episode_frames": 360,
     "learning_starts_frames": 160,

@@ -80,7 +80,29 @@ class Readout(nn.Module):
         return dueling(outputs) if self.dueling else outputs
 
 
+class OffsetHeads(nn.Module):
+    """For each action one histogram of K bins, and each head's offset from its mean: (N, 1, A, B + K).
+
+    A histogram trains better features than a squared error does, but one for each head would double the cost.
+    """
+
+    def __init__(self, features: int, actions: int, settings: AgentSettings) -> None:
+        super().__init__()
+        self.heads, self.dueling, self.outputs = settings.heads, settings.dueling, actions + settings.dueling
+        self.hidden = _hidden_layer(features, settings.hidden_units, settings)
+        self.offsets = nn.Linear(settings.hidden_units or features, self.outputs * settings.heads)
+        self.logits = nn.Linear(settings.hidden_units or features, self.outputs * settings.value_bins)
+
+    def forward(self, features: Tensor) -> Tensor:
+        hidden = self.hidden(features)
+        both = self.offsets(_share(hidden, self.heads)), self.logits(hidden)
+        outputs = torch.cat([each.unflatten(1, (1, self.outputs, -1)) for each in both], dim=3).float()
+        return dueling(outputs) if self.dueling else outputs
+
+
 def usual_heads(features: int, actions: int, settings: AgentSettings) -> nn.Module:
+    if settings.head_layout == "offset" and not settings.bins_shape:
+        return OffsetHeads(features, actions, settings)
     layout = SeparateHeads if settings.head_layout == "separate" else LinearHeads
     if settings.dueling or settings.bins_shape:
         return Readout(layout, features, actions, settings)

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from bayes_ucbdqn.common.env_spec import EnvSpec
 from bayes_ucbdqn.common.errors import InputError
 from bayes_ucbdqn.common.plugins import is_reference, reference_to
-from bayes_ucbdqn.deep.networks.heads import Head, LinearHeads, SeparateHeads, usual_heads
+from bayes_ucbdqn.deep.networks.heads import Head, LinearHeads, OffsetHeads, SeparateHeads, usual_heads
 from bayes_ucbdqn.deep.networks.inputs import one_hot_offsets, one_hot_places, unpack
 from bayes_ucbdqn.deep.networks.layers import LookupLinear
 from bayes_ucbdqn.deep.networks.normalizer import ImageScaler, Normalizer
@@ -26,7 +26,7 @@ class Prediction(NamedTuple):
     q: Tensor  # (N, B, A)
     taken: Tensor  # (N, B): the Q-values of the batch's actions
     features: Tensor  # (N, F): what the torso hands to the heads
-    logits: Tensor | None  # (N, B, K): under `hl-gauss`, the histograms behind `taken`
+    logits: Tensor | None  # (N, B or 1, K): the histograms behind `taken`, if there are any
 
 
 class Ensemble(nn.Module):
@@ -104,8 +104,9 @@ class QNetwork(nn.Module):
         self.image_scaler = ImageScaler(spec) if settings.scale_images and images else None
         self.register_buffer("value_scale", torch.ones(()))
         self.register_buffer("reward_scale", torch.ones(()))
-        self._has_histograms = bool(settings.bins_shape)
-        self._has_own_range = bool(settings.bins_shape and settings.value_range)
+        self.offset_heads = settings.heads if isinstance(self.trained.heads, OffsetHeads) else 0
+        self._has_histograms = bool(settings.bins_shape or self.offset_heads)
+        self._has_own_range = self._has_histograms and bool(settings.value_range)
         self.value_range = settings.value_range or (-_HISTOGRAM_REACH, _HISTOGRAM_REACH)
         edges = torch.linspace(*self.value_range, settings.value_bins + 1)
         self.register_buffer("edges", edges, persistent=False)
@@ -114,10 +115,10 @@ class QNetwork(nn.Module):
         self.eval()
         # A user's modules may have dropout or batch statistics. Ours are spared the cost of switching modes.
         self.has_own_modules = head is not None or is_reference(settings.torso)
-        self._offsets = None
+        self._one_hot_offsets = None
         lookups = [each for each in self.modules() if isinstance(each, LookupLinear)]
         if lookups and spec.is_discrete and not is_reference(settings.torso):
-            self._offsets = one_hot_offsets(spec, frame_stack)
+            self._one_hot_offsets = one_hot_offsets(spec, frame_stack)
             for layer in lookups:
                 layer.lay_out_by_column()
 
@@ -164,8 +165,8 @@ class QNetwork(nn.Module):
 
     def unpack(self, stacks: Tensor) -> list[Tensor]:
         """Apart from `forward`, so that the online and target networks can share its result."""
-        if self._offsets is not None and stacks.is_cpu:  # a GPU multiplies one-hot codes at no cost
-            return [one_hot_places(stacks, self._offsets)]
+        if self._one_hot_offsets is not None and stacks.is_cpu:  # a GPU multiplies one-hot codes at no cost
+            return [one_hot_places(stacks, self._one_hot_offsets)]
         return unpack(stacks, self.spec)
 
     def illegal(self, stacks: Tensor) -> Tensor | None:
@@ -191,16 +192,18 @@ class QNetwork(nn.Module):
         features, outputs = self._features_and_outputs(inputs)
         if self.has_own_modules:
             self.trained.eval()
-        q, index = self._q_values(outputs), actions.unsqueeze(1).expand(-1, outputs.shape[1], 1)
-        logits = (
-            outputs.take_along_dim(index.unsqueeze(3), dim=2).squeeze(2) if self._has_histograms else None
-        )
-        return Prediction(q, q.gather(2, index).squeeze(2), features, logits)
+        q, index, logits = self._q_values(outputs), actions.unsqueeze(1), None
+        if self._has_histograms:
+            logits = outputs.take_along_dim(index.unsqueeze(3), dim=2)[:, :, 0, self.offset_heads :]
+        return Prediction(q, q.gather(2, index.expand(-1, q.shape[1], 1)).squeeze(2), features, logits)
 
     def _q_values(self, outputs: Tensor) -> Tensor:
-        return self.output_scale * (
-            outputs.softmax(dim=3) @ self.centres if self._has_histograms else outputs
-        )
+        if heads := self.offset_heads:  # the histogram has a loss of its own, so the heads' loss spares it
+            means = outputs[..., heads:].detach().softmax(dim=3) @ self.centres
+            outputs = means + outputs[:, 0, :, :heads].transpose(1, 2)
+        elif self._has_histograms:
+            outputs = outputs.softmax(dim=3) @ self.centres
+        return self.output_scale * outputs
 
     def _features_and_outputs(self, inputs: list[Tensor]) -> tuple[Tensor, Tensor]:
         inputs = self.normalized(inputs)

@@ -16,12 +16,16 @@ from bayes_ucbdqn.deep.settings import AgentSettings
 Shape = tuple[int, ...]  # (channels, height, width) or (features,)
 Torso = Callable[[Shape], nn.Module]
 
+SMALLEST_SCREEN = 32  # pixels a side. A smaller image is taken for a board
 _SMALLEST_NATURE_IMAGE = 36
 _MOTION_GAIN, _STILL_GAIN = 16.0, 2.0
+_PATTERN_GAIN = 4.0
+_USUAL_GREY = 0.35
+_POOLED_SIDE = 14  # of its first layer's output
 
 
 def _convolutions(channels: int, *layers: tuple[int, int, int]) -> nn.Sequential:
-    """A rectified convolution for each (channels, kernel, stride)."""
+    """A convolution and a ReLU for each (channels, kernel, stride)."""
     modules = nn.Sequential()
     for width, kernel, stride in layers:
         modules += nn.Sequential(nn.Conv2d(channels, width, kernel, stride), nn.ReLU(inplace=True))
@@ -60,6 +64,66 @@ def small(shape: Shape) -> nn.Module:
     return first + _convolutions(16, (32, 3, 2))
 
 
+class _Motion(nn.Module):
+    """Turns a stack of grey frames into their amplified differences and the centred newest frame.
+
+    In bfloat16 this must come before the convolution, whose rounding would swamp a faint ball.
+    """
+
+    own: Tensor
+    following: Tensor
+    shift: Tensor
+
+    def __init__(self, shape: Shape, is_stack: bool) -> None:
+        super().__init__()
+        channels, _, width = shape
+        # For each number in a line of pixels, whether it becomes its difference to the next.
+        differs = (torch.arange(channels) < (channels - 1) * is_stack).repeat(width)
+        self.register_buffer("own", torch.where(differs, -_MOTION_GAIN, _STILL_GAIN), persistent=False)
+        self.register_buffer("following", _MOTION_GAIN * differs[:-1], persistent=False)
+        self.register_buffer("shift", -_USUAL_GREY * _STILL_GAIN * ~differs, persistent=False)
+
+    def forward(self, images: Tensor) -> Tensor:
+        pixels = images.permute(0, 2, 3, 1)
+        lines = pixels.flatten(2)
+        motion = torch.addcmul(self.shift, lines, self.own)
+        motion[:, :, :-1].addcmul_(lines[:, :, 1:], self.following)
+        return motion.reshape(pixels.shape).permute(0, 3, 1, 2)
+
+
+class Pooled(nn.Module):
+    """For screens of any size: a coarse map of where things are, and the strongest patterns anywhere on it.
+
+    The second sees how things lie relative to each other, which the map would have to learn for every place.
+    """
+
+    def __init__(self, shape: Shape, frame_stack: int) -> None:
+        super().__init__()
+        stride = max(1, round(min(shape[1:]) / _POOLED_SIDE))
+        self.map = nn.Sequential(
+            _Motion(shape, is_stack=shape[0] == frame_stack),
+            *_convolutions(shape[0], (16, 2 * stride, stride)),
+            nn.Conv2d(16, 32, 3),
+            nn.MaxPool2d(2, ceil_mode=True),
+            nn.ReLU(),
+        )
+        self.patterns = nn.Sequential(
+            nn.Conv2d(32, 32, 3, padding=1), nn.ReLU(inplace=True), nn.Conv2d(32, 64, 3, padding=1)
+        )
+
+    def forward(self, images: Tensor) -> Tensor:
+        coarse = self.map(images)
+        patterns = self.patterns(coarse)
+        anywhere = nn.functional.max_pool2d(patterns, patterns.shape[2:]).flatten(1).relu()
+        return torch.cat([coarse.movedim(1, 3).flatten(1), _PATTERN_GAIN * anywhere], dim=1)
+
+
+def pooled(shape: Shape, settings: AgentSettings) -> nn.Module:
+    """An input that is too small to be a screen gets the torso of `auto`."""
+    is_screen = len(shape) == 3 and min(shape[1:]) >= SMALLEST_SCREEN
+    return Pooled(shape, getattr(settings, "frame_stack", 1)) if is_screen else auto(shape, settings)
+
+
 def grid(shape: Shape) -> nn.Module:
     """For images in which a pixel is a cell of a board."""
     return nn.Sequential(nn.Conv2d(shape[0], 16, 3, padding=1), nn.ReLU(inplace=True))
@@ -89,6 +153,7 @@ def find_torso(settings: AgentSettings) -> Torso:
         "auto": partial(auto, settings=settings),
         "mlp": partial(mlp, settings=settings),
         "nature": nature,
+        "pooled": partial(pooled, settings=settings),
         "small": small,
         "grid": grid,
     }

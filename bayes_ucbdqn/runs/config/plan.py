@@ -1,6 +1,6 @@
 """Resolves what the user asked for into a configuration and the code that it names."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -18,7 +18,13 @@ from bayes_ucbdqn.deep.networks.torsos import Torso, find_torso
 from bayes_ucbdqn.deep.replay import ReplayShape
 from bayes_ucbdqn.envs.source import EnvSource
 from bayes_ucbdqn.runs import migration
-from bayes_ucbdqn.runs.config.presets import fitted_to_length, read_preset
+from bayes_ucbdqn.runs.config.presets import (
+    FOR_SCREENS,
+    fitted_to_length,
+    read_preset,
+    read_table,
+    recipe_tables,
+)
 from bayes_ucbdqn.runs.config.schema import Config
 from bayes_ucbdqn.runs.store.folder import conflicts
 
@@ -44,16 +50,27 @@ class Plan:
         return replay_shape(self.agent, config, spec, envs=config.num_envs, frame_stack=config.frame_stack)
 
 
-def new_plan(env: EnvSource, given: Mapping[str, Any]) -> Plan:
-    """Each layer overrides the one before: defaults, the agent's defaults, the preset, `given`."""
+def new_plan(
+    env: EnvSource, given: Mapping[str, Any], probe: Callable[[Config], EnvSpec] | None = None
+) -> Plan:
+    """Each layer overrides the one before: defaults, the agent's defaults, the preset, `given`.
+
+    `probe` tells the env's observations, on which the recipe depends. Without it they count as vectors.
+    """
     is_a_stored_config = migration.is_whole(given, Config.model_fields)
     given = migration.completed(given) if is_a_stored_config else given
     named = {"agent": DEFAULT_AGENT, "preset": env.usual_preset, **_named(given), "env": env.name}
     agent = _agent(named["agent"], given)
-    preset = read_preset(named["preset"], agent)
     chosen = merge(env.usual_settings, named)
-    preset = fitted_to_length(preset, chosen, frames_per_step=4 if env.is_atari else 1)
-    config = validate(Config, merge(agent.defaults, preset, chosen))
+
+    def resolved(tables: Sequence[str]) -> Config:
+        preset = read_preset(named["preset"], agent, tables)
+        preset = fitted_to_length(preset, chosen, frames_per_step=4 if env.is_atari else 1)
+        return validate(Config, merge(agent.defaults, preset, chosen))
+
+    config = resolved(FOR_SCREENS if env.is_atari else ())
+    if probe and not env.is_atari and read_table(config.preset).get("recipe"):
+        config = resolved(recipe_tables(probe(config)))
     if config.precision == "auto":
         config = config.model_copy(update={"precision": fastest_precision(config.device)})
     if env.is_atari and config.env_kwargs:

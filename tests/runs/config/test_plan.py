@@ -19,7 +19,7 @@ def config_for(env, **given):
 
 
 def test_the_default_preset_follows_the_env():
-    assert [config_for(env).preset for env in ("Pong", "Acrobot-v1")] == ["standard", "classic"]
+    assert [config_for(env).preset for env in ("Pong", "Acrobot-v1")] == ["quick", "classic"]
 
 
 @pytest.mark.parametrize("preset", preset_names())
@@ -104,8 +104,13 @@ def schedules(env, **given):
 
 def test_schedules_follow_the_length_unless_they_are_set_or_published():
     assert schedules("CartPole-v1", frames=5_000) == [500, 500, 5_000, 6_250]
-    assert schedules("CartPole-v1", frames="1M") == [1_000, 100_000, 1_000_000, 100_000]
-    assert schedules("CartPole-v1", frames=5_000, epsilon_decay_frames=7, replay_steps=99)[1::2] == [7, 99]
+    assert schedules("CartPole-v1", frames="1M") == [1_000, 100_000, 1_000_000, 250_000]
+    assert schedules("CartPole-v1", frames=5_000, epsilon_decay_frames=7, replay_steps=999)[1::2] == [7, 999]
+    assert [config_for("CartPole-v1", frames=n).update_period_frames for n in (100, 20_000, 10**6)] == [
+        4,
+        10,
+        32,
+    ]
     assert schedules("pong", preset="quick", frames=40_000) == [4_000, 2_800, 40_000, 12_500]
     for preset in "paper", "standard":
         assert schedules("pong", preset=preset, frames=40_000) == schedules("pong", preset=preset)

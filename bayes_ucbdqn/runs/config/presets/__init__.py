@@ -1,30 +1,56 @@
 """The presets: named sets of settings, whose schedules follow the length of the run."""
 
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from importlib.resources import files
 from typing import Any
 
+from bayes_ucbdqn.common.env_spec import EnvSpec
 from bayes_ucbdqn.common.errors import unknown_name
-from bayes_ucbdqn.common.settings import validate
+from bayes_ucbdqn.common.settings import merge, validate
 from bayes_ucbdqn.deep.agents import AGENTS, Agent
+from bayes_ucbdqn.deep.networks.torsos import SMALLEST_SCREEN
+from bayes_ucbdqn.deep.quantizer import grid_shape
 from bayes_ucbdqn.runs.config.schema import Config
 
+FOR_SCREENS = ("images", "screens")
 _LONGEST_WARM_UP = 0.1  # of the run
+_FEWEST_UPDATES, _MOST_SPEED_UP = 2_000, 4  # a short run replays its few steps more often
 _REPLAY_SPARE = 1.25  # for pseudo-transitions, and the last observations of truncated episodes
 _SMALLEST_REPLAY = 1_000  # steps
 
 
 def preset_names() -> list[str]:
-    names = (entry.name for entry in files(__name__).iterdir())
-    return sorted(name.removesuffix(".toml") for name in names if name.endswith(".toml"))
+    names = (entry.name for entry in files(__name__).iterdir() if entry.name.endswith(".toml"))
+    return sorted({name.removesuffix(".toml") for name in names} - {"recipe"})
 
 
-def read_preset(name: str, agent: Agent) -> dict[str, Any]:
-    """With its tuning for that agent. A value like "10%" is a share of the run's frames."""
+def read_table(name: str) -> dict[str, Any]:
+    """A preset's file, or the recipe's, as it stands."""
+    return tomllib.loads((files(__name__) / f"{name}.toml").read_text("utf-8"))
+
+
+def recipe_tables(spec: EnvSpec) -> list[str]:
+    """The tables of the recipe that apply to these observations."""
+    grids = [each for each in spec.components if each.kind in ("image", "symbols")]
+    has_a_screen = any(
+        each.kind == "image" and min(grid_shape(each)[:2]) >= SMALLEST_SCREEN for each in grids
+    )
+    return list(FOR_SCREENS) if has_a_screen else ["images"] if grids else []
+
+
+def read_preset(name: str, agent: Agent, tables: Sequence[str] = ()) -> dict[str, Any]:
+    """With its tuning for that agent, over the recipe and these of its `tables` if it builds on that.
+
+    A value like "10%" is a share of the run's frames.
+    """
     if name not in preset_names():
         raise unknown_name("preset", name, preset_names())
-    values = tomllib.loads((files(__name__) / f"{name}.toml").read_text("utf-8"))
+    values = read_table(name)
+    if values.pop("recipe", False):
+        recipe = read_table("recipe")
+        by_name = {table: recipe.pop(table) for table in FOR_SCREENS}
+        values = merge(recipe, *(by_name[table] for table in tables), values)
     tuning = values.pop("agents", {}).get(agent.tuned_as, {})
     if tuning and agent.defaults is not (usual := AGENTS[agent.tuned_as].defaults):
         # A variant with defaults of its own has decided about these, if only by leaving one out.
@@ -35,18 +61,22 @@ def read_preset(name: str, agent: Agent) -> dict[str, Any]:
 def fitted_to_length(
     preset: Mapping[str, Any], chosen: Mapping[str, Any], frames_per_step: int
 ) -> dict[str, Any]:
-    """For a run of the `chosen` length: shares become frames, and warm-up and replay may shrink."""
+    """For a run of the `chosen` length: shares become frames, and a short run's periods and replay shrink."""
     values = dict(preset)
     if values.pop("published", False):
         return values
     shares = {key: float(v[:-1]) / 100 for key, v in values.items() if isinstance(v, str) and v.endswith("%")}
     asked = validate(Config, {key: v for key, v in values.items() if key not in shares} | dict(chosen))
     values |= {key: max(1, round(share * asked.frames)) for key, share in shares.items()}
+    period = asked.update_period_frames
     needed = max(
         int(_REPLAY_SPARE * asked.frames / frames_per_step), _SMALLEST_REPLAY, asked.least_replay_steps
     )
     return values | {
         "learning_starts_frames": min(asked.learning_starts_frames, int(_LONGEST_WARM_UP * asked.frames)),
+        "update_period_frames": min(
+            period, max(asked.frames // _FEWEST_UPDATES, period // _MOST_SPEED_UP, 1)
+        ),
         "replay_steps": min(asked.replay_steps, needed),
     }
 
@@ -76,6 +106,10 @@ def note_on_length(config: Config, before: Mapping[str, Any] | None) -> str | No
             f"nothing and its score is that of an untrained network. {remedy}"
         )
     decay_ends = config.learning_starts_frames + config.epsilon_decay_frames
-    if read_preset(config.preset, AGENTS["dqn"]).get("published") and config.frames < decay_ends:
+    if (
+        config.preset in preset_names()
+        and read_table(config.preset).get("published")
+        and config.frames < decay_ends
+    ):
         return f"the run is too short for {config.preset}, whose ε falls until frame {decay_ends:,}. {remedy}"
     return None
