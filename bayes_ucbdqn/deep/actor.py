@@ -9,10 +9,14 @@ import torch
 from torch import Tensor
 
 from bayes_ucbdqn.deep.devices import upload
+from bayes_ucbdqn.deep.networks.memory import Carry
 from bayes_ucbdqn.deep.networks.q_network import QNetwork
 from bayes_ucbdqn.deep.noise import GREEDY, epsilon_greedy
 from bayes_ucbdqn.deep.settings import AgentSettings
 from bayes_ucbdqn.deep.views import View, legal_scores, require_defined
+
+Which = np.ndarray | slice  # of the envs
+_ALL = slice(None)
 
 
 class Actor:
@@ -39,20 +43,16 @@ class Actor:
     @torch.no_grad()
     def greedy(self, stacks: Tensor) -> tuple[Tensor, ...]:
         """Q-values, then the best score and its action for each env and head: (N, B or 1) each."""
-        q = self._network(self._network.unpack(stacks))
-        return q, *legal_scores(self._view, q, self._network.illegal(stacks), self._settings).max(dim=2)
+        return self._with_the_best(self._network(self._network.unpack(stacks)), stacks)
 
-    def act(self, stacks: np.ndarray, epsilon: float, envs: np.ndarray | slice = slice(None)) -> np.ndarray:
+    def act(self, stacks: np.ndarray, epsilon: float, envs: Which = _ALL) -> np.ndarray:
         """Actions for `envs`, given everyone's `stacks` (E, k, observation_bytes)."""
-        heads, stacks = self.heads[envs], stacks[envs]
+        stacks = stacks[envs]
         actions = self._noise(epsilon, self._network.spec.illegal_in(stacks[:, -1]))
-        greedy = actions == GREEDY
-        if not greedy.any():
-            return actions
-        q, scores, best = self.greedy(upload(torch.from_numpy(stacks), self._device))
-        require_defined(self._view, q, scores)
-        best_per_head = best.cpu().numpy()
-        return np.where(greedy, best_per_head[np.arange(len(heads)), heads % best.shape[1]], actions)
+        return self._filled_in(actions, stacks, envs)
+
+    def observe(self, actions: np.ndarray, rewards: np.ndarray, envs: Which = _ALL) -> None:
+        """Is told what `envs` did and earned."""
 
     def begin_episodes(self, envs: np.ndarray) -> None:
         self.heads[envs] = self._rng.integers(self._settings.heads, size=len(self.heads[envs]))
@@ -63,3 +63,59 @@ class Actor:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._rng.bit_generator.state = state["rng"]
         self.heads[:] = np.asarray(state["heads"])
+
+    def _filled_in(self, actions: np.ndarray, stacks: np.ndarray, envs: Which) -> np.ndarray:
+        """`actions`, with the network's choice wherever the noise has left it open."""
+        if GREEDY not in actions:
+            return actions
+        return self._chosen(actions, envs, *self.greedy(upload(torch.from_numpy(stacks), self._device)))
+
+    def _with_the_best(self, q: Tensor, stacks: Tensor) -> tuple[Tensor, ...]:
+        return q, *legal_scores(self._view, q, self._network.illegal(stacks), self._settings).max(dim=2)
+
+    def _chosen(
+        self, actions: np.ndarray, envs: Which, q: Tensor, scores: Tensor, best: Tensor
+    ) -> np.ndarray:
+        require_defined(self._view, q, scores)
+        greedy = best.cpu().numpy()[np.arange(len(actions)), self.heads[envs] % best.shape[1]]
+        return np.where(actions == GREEDY, greedy, actions)
+
+
+class RecurrentActor(Actor):
+    """Carries each env's memory from step to step, also through random actions."""
+
+    def __init__(self, network: QNetwork, *others: Any, envs: int, **named: Any) -> None:
+        super().__init__(network, *others, envs=envs, **named)
+        self._blank = [each.cpu().numpy() for each in network.first_carry(envs)]
+        self._carry = [each.copy() for each in self._blank]
+
+    @torch.no_grad()
+    def greedy(self, stacks: Tensor, *carry: Tensor) -> tuple[Tensor, ...]:
+        q, state = self._network.step(self._network.unpack(stacks), Carry(*carry))
+        return *self._with_the_best(q, stacks), state
+
+    def observe(self, actions: np.ndarray, rewards: np.ndarray, envs: Which = _ALL) -> None:
+        _, last_actions, last_rewards = self._carry
+        last_actions[envs], last_rewards[envs] = actions, rewards
+
+    def begin_episodes(self, envs: np.ndarray) -> None:
+        super().begin_episodes(envs)
+        for carried, blank in zip(self._carry, self._blank, strict=True):
+            carried[envs] = blank[envs]
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"carry": self._carry}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self._carry = [np.asarray(each).copy() for each in state["carry"]]
+
+    def _filled_in(self, actions: np.ndarray, stacks: np.ndarray, envs: Which) -> np.ndarray:
+        inputs = stacks, *(each[envs] for each in self._carry)
+        *choice, state = self.greedy(*(upload(torch.from_numpy(each), self._device) for each in inputs))
+        self._carry[0][envs] = state.cpu().numpy()
+        return self._chosen(actions, envs, *choice)
+
+
+def actor_kind(settings: AgentSettings) -> type[Actor]:
+    return RecurrentActor if settings.recurrent else Actor

@@ -18,6 +18,7 @@ from bayes_ucbdqn.deep.samplers import ErrorSampler, Sampler, SpreadSampler
 from bayes_ucbdqn.deep.self_imitation import SelfImitation
 from bayes_ucbdqn.deep.settings import AgentSettings
 from bayes_ucbdqn.deep.shifts import RandomShifts
+from bayes_ucbdqn.deep.tapes import TapeSampler
 
 _SAMPLERS: dict[str, type[Sampler]] = {"error": ErrorSampler, "spread": SpreadSampler}
 _PRIORS: dict[str, type[Prior]] = {
@@ -32,8 +33,7 @@ def choose_parts(agent: Agent, settings: AgentSettings) -> dict[str, type[Part]]
     """By role, in the order in which they see a step or a batch. Settings fill what the agent leaves open."""
     chosen: dict[str, type[Part]] = {
         "noise": agent.noise or (HeldNoise if settings.epsilon_hold_steps > 1 else Noise),
-        "sampler": agent.sampler
-        or (_SAMPLERS[settings.priority_by] if settings.priority_exponent else Sampler),
+        "sampler": _sampler(agent, settings),
         "prior": agent.prior or _PRIORS[settings.pseudo_targets],
         "loss": agent.loss or (HistogramLoss if settings.loss == "hl-gauss" else Loss),
     }
@@ -45,6 +45,14 @@ def choose_parts(agent: Agent, settings: AgentSettings) -> dict[str, type[Part]]
     return chosen
 
 
+def _sampler(agent: Agent, settings: AgentSettings) -> type[Sampler]:
+    if not settings.recurrent:
+        return agent.sampler or (_SAMPLERS[settings.priority_by] if settings.priority_exponent else Sampler)
+    if agent.sampler:
+        raise InputError("a recurrent agent draws stretches of episodes, so it takes no other sampler")
+    return TapeSampler
+
+
 def replay_shape(
     agent: Agent, settings: AgentSettings, spec: EnvSpec, *, envs: int, frame_stack: int
 ) -> ReplayShape:
@@ -54,6 +62,8 @@ def replay_shape(
         fields.append(("weights", settings.heads if agent.weights else 1))
     if agent.reward_noise:
         fields.append(("reward_noise", settings.heads))
+    if settings.recurrent:
+        fields.append(("shaping", 1))  # what parts have added to the reward
     for part in parts.values():
         fields += part.fields(settings, spec).items()
     try:

@@ -9,6 +9,7 @@ from torch import Tensor
 from bayes_ucbdqn.deep.agents import Agent
 from bayes_ucbdqn.deep.assembly import Parts
 from bayes_ucbdqn.deep.equations import td_target, with_prior
+from bayes_ucbdqn.deep.networks.memory import Tape
 from bayes_ucbdqn.deep.networks.q_network import QNetwork
 from bayes_ucbdqn.deep.optimizers import OPTIMIZERS
 from bayes_ucbdqn.deep.replay import Batch
@@ -40,7 +41,7 @@ class Learner:
             batch = part.revise(batch)
 
         target = self.targets(batch) if self.parts.loss.needs_target else batch.rewards
-        prediction = self.online.predict(self._inputs(batch.states), batch.actions)
+        prediction = self.online.predict(self._inputs(batch.states, batch.tape), batch.actions, batch.tape)
 
         # Σ_b z_b ℓ(Q_b(s, a) − y_b), where z_b is the batch's `weights`
         loss = self.parts.loss(batch, prediction, target)
@@ -61,13 +62,14 @@ class Learner:
         """y: (N, B), or (N, 1) where the heads share it."""
         settings, prior = self.settings, self.parts.prior
         view = self.agent.target  # how the heads become one value. For Bayes-UCBDQN, their κ-quantile U
-        inputs, illegal = self._inputs(batch.next_states), self.online.illegal(batch.next_states)
+        tape, illegal = batch.next_tape, self.online.illegal(batch.next_states)
+        inputs = self._inputs(batch.next_states, tape)
 
         # y = r + γⁿ U_target(s′, a*), where a* is the legal action with the highest U_online or U_target
-        q = self.target(inputs)
+        q = self.target(inputs, tape)
         values = per_head(view, q, settings)
         if settings.double:
-            picks = legal_scores(view, self.online(inputs), illegal, settings)
+            picks = legal_scores(view, self.online(inputs, tape), illegal, settings)
         else:
             picks = values if illegal is None else legal_scores(view, q, illegal, settings)
         y = td_target(reward=batch.rewards, discount=batch.discounts, picks=picks, values=values)
@@ -105,8 +107,8 @@ class Learner:
         self.target.load_state_dict(state["target"])
         self.optimizer.load_state(state["optimizer"])
 
-    def _inputs(self, states: Tensor) -> list[Tensor]:
-        inputs = self.online.unpack(states)
+    def _inputs(self, states: Tensor, tape: Tape | None) -> list[Tensor]:
+        inputs = self.online.unpack(tape.states if tape else states)
         for part in self.parts:
             inputs = part.augment(inputs)
         return inputs

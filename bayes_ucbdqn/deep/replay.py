@@ -4,7 +4,7 @@ An entry holds no pixels, only the indices of its observations, which are stored
 when a batch is drawn, by following the links.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,12 +13,13 @@ from torch import Tensor
 
 from bayes_ucbdqn.deep.devices import CPU, upload
 from bayes_ucbdqn.deep.equations import n_step_return
+from bayes_ucbdqn.deep.networks.memory import Tape
 from bayes_ucbdqn.deep.ring import Ring
 from bayes_ucbdqn.deep.settings import AgentSettings
 
 # In the column `previous step`, where there is none:
 FIRST = 0  # the step begins an episode
-PSEUDO = -1  # no env played it
+PSEUDO = -1  # no env played it. Lower by the distance to the real step that led to its state, if any
 
 
 class Batch(NamedTuple):
@@ -34,6 +35,12 @@ class Batch(NamedTuple):
     slots: Tensor  # (N,): the first step's index in the replay buffer
     fields: Mapping[str, Tensor]  # (N, size) each: what parts stored. `next_NAME` is from the last step
     lengths: Tensor | int = 1  # (N, 1): how many steps each transition spans
+    tape: Tape | None = None  # for a recurrent agent: the episodes that led to the states
+
+    @property
+    def next_tape(self) -> Tape | None:
+        """The same for the next states."""
+        return self.tape and self.tape._replace(rows=(self.tape.rows.unsqueeze(1) + self.lengths).flatten())
 
 
 class Fetched(NamedTuple):
@@ -84,7 +91,7 @@ class ReplayShape(NamedTuple):
 
     @property
     def nbytes(self) -> int:
-        return self.observations * self.observation_bytes + self.steps * (self.step.itemsize + 8)
+        return self.observations * self.observation_bytes + self.steps * (self.step.itemsize + 12)
 
 
 class Replay:
@@ -105,8 +112,9 @@ class Replay:
         self._first = 0  # the number of steps that have left
         # For each step the index of the next, or its own while there is none. Entries are written only
         # once, so that a save can append. That is why they link backwards, and this is derived.
-        self._next = torch.zeros(shape.steps, dtype=torch.int32, device=device)
-        self._next_on_host = self._next.numpy() if self._next.is_cpu else None  # faster for small writes
+        self._next_on_host = np.zeros(shape.steps, np.int32)
+        self._next = torch.from_numpy(self._next_on_host).to(device)
+        self.distances = np.zeros(shape.steps, np.int32)  # the column `previous step`, on the host
 
         names = shape.step.names or ()
         self._columns = {name: shape.step[name].itemsize // 4 for name in names}
@@ -151,6 +159,28 @@ class Replay:
         indices = torch.stack([chain[0] - 1, *chain], dim=1)  # behind a column that the first differs from
         return indices[:, 1:], indices[:, 1:] != indices[:, :-1]
 
+    def later(self, slot: int, length: int) -> list[int]:
+        """One of `sequences`, on the host and without repeats."""
+        following, found = self._next_on_host.data, [slot]
+        while len(found) < length and following[slot] != slot:
+            found.append(slot := following[slot])
+        return found
+
+    def earlier(self, slot: int) -> Iterator[int]:
+        """The indices of the stored steps that led to this one's state, newest first."""
+        distances, capacity = self.distances.data, self.steps.capacity
+        older = (slot - self._first) % capacity
+        while 0 < (distance := max(distances[slot], PSEUDO - distances[slot])) <= older:
+            slot, older = (slot - distance) % capacity, older - distance
+            yield slot
+
+    def columns(self, slots: Tensor) -> dict[str, Tensor]:
+        """The entries at `slots` by name, with the bits of each number as an int32."""
+        return self._split(self.steps.rows.index_select(0, slots))
+
+    def observations_at(self, indices: Tensor) -> Tensor:
+        return self.observations.rows.index_select(0, indices.flatten()).unflatten(0, indices.shape)
+
     def gather(self, slots: Tensor) -> Batch:
         """The n-step transitions that begin at `slots`. Shapes are static, and the host reads nothing."""
         return self.as_batch(self.fetch(slots))
@@ -168,8 +198,7 @@ class Replay:
         rewards, discounts = n_step_return(rewards=rewards, discounts=discounts, exists=exists)
         first, last = (self.steps.rows.index_select(0, end) for end in ends)
         stacks = torch.stack([self._split(first)["states"], self._split(last)["next_states"]])
-        states = self.observations.rows.index_select(0, stacks.flatten()).unflatten(0, stacks.shape)
-        return Fetched(slots, first, last, states, rewards, discounts, lengths)
+        return Fetched(slots, first, last, self.observations_at(stacks), rewards, discounts, lengths)
 
     def as_batch(self, fetched: Fetched) -> Batch:
         slots, first, last, states, rewards, discounts, lengths = fetched
@@ -184,7 +213,7 @@ class Replay:
             actions=start["actions"].long(),
             rewards=rewards,
             discounts=discounts,
-            pseudo=(start["previous step"] == PSEUDO).float(),
+            pseudo=(start["previous step"] <= PSEUDO).float(),
             weights=weights,
             slots=slots,
             fields=fields,
@@ -213,9 +242,9 @@ class Replay:
         before = numbers - previous
         linked = (previous > 0) & (before >= self._first)
         own = numbers % self.steps.capacity
+        self.distances[own] = previous
         for sources, targets in (own, own), (before[linked] % self.steps.capacity, own[linked]):
-            if self._next_on_host is None:
+            self._next_on_host[sources] = targets
+            if not self._next.is_cpu:
                 pairs = upload(torch.from_numpy(np.stack([sources, targets])), self.device)
                 self._next[pairs[0]] = pairs[1].int()
-            else:
-                self._next_on_host[sources] = targets

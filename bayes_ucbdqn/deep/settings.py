@@ -110,6 +110,9 @@ class AgentSettings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False)
         description="`linear`: the heads share that layer. `offset`: they also share a histogram, and add to "
         "its mean. `separate`: each has its own layer, as in the paper.",
     )
+    recurrent: bool = Field(
+        default=False, description="Gives the agent a memory of the episode, for envs that hide their state."
+    )
     dueling: bool = Field(default=False, description="Each head adds a state's value and its advantages.")
     layer_norm: bool = Field(default=False, description="Normalises that layer and the `mlp` torso's.")
     normalize_observations: bool = Field(
@@ -181,7 +184,8 @@ class AgentSettings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False)
     )
     priority_exponent: Probability = Field(
         default=0.0,
-        description="Steps are drawn in proportion to this power of their priority. 0: uniformly.",
+        description="Steps are drawn in proportion to this power of their priority. "
+        "0: uniformly, as a recurrent agent always does.",
     )
     priority_correction: Probability = Field(
         default=1.0,

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bayes_ucbdqn.deep.actor import Actor
+from bayes_ucbdqn.deep.actor import actor_kind
 from bayes_ucbdqn.deep.agents import Agent
 from bayes_ucbdqn.deep.assembly import Parts
 from bayes_ucbdqn.deep.devices import upload
@@ -161,7 +161,8 @@ class Trainer:
         """A faulty view should fail now and by its name, not as a diverged loss or in the last evaluation."""
         network = self.network
         shape = (1, *self.replay.step_dtype["states"].shape, network.spec.observation_bytes)
-        q = network(network.unpack(torch.zeros(shape, dtype=torch.uint8, device=network.device)))
+        inputs = network.unpack(torch.zeros(shape, dtype=torch.uint8, device=network.device))
+        q, _ = network.step(inputs, network.first_carry(1))
         for view in agent.act, agent.target, agent.evaluate:
             require_defined(view, q, per_head(view, q, self.settings))
 
@@ -190,7 +191,9 @@ class OnlineTrainer(Trainer):
         super().__init__(agent, setup, streams, graph)
         self.envs = envs
         rng, noise = streams("actor"), self.parts.noise
-        self.actor = Actor(self.network, agent.act, self.settings, rng, envs=envs.count, noise=noise)
+        self.actor = actor_kind(self.settings)(
+            self.network, agent.act, self.settings, rng, envs=envs.count, noise=noise
+        )
         self.actor.greedy = checked(self.actor.greedy, graph, setup.warn, owners=(self.actor,))  # type: ignore[method-assign]
 
     def step(self) -> list[Any]:
@@ -216,6 +219,7 @@ class OnlineTrainer(Trainer):
         )
         self.writer.add(step, observations=envs.stacks[:, -1])
         self.frames = frames
+        self.actor.observe(actions, outcome.rewards)
         if episodes:
             self.actor.begin_episodes(outcome.ended)
         return episodes

@@ -36,9 +36,12 @@ class ReplayWriter:
     def add(self, step: Experience, observations: np.ndarray) -> None:
         """`observations` are what the envs show now: the first of a new episode, where one has ended."""
         steps = np.zeros(len(step.actions), self._replay.step_dtype)
+        earned = step.rewards.copy()
         for part in self._parts:
             for name, values in (part.observe(step) or {}).items():
                 steps[name] = values
+        if self._settings.recurrent:  # a memory sees the env's own rewards, as it will in evaluation
+            steps["shaping"][:, 0] = step.rewards - earned
         numbers = self._replay.steps.written + np.arange(len(steps))
         steps["states"] = self._states
         steps["next_states"] = self._advance(step, observations)
@@ -87,7 +90,9 @@ class ReplayWriter:
             return
         steps = np.zeros(len(placed.envs), self._replay.step_dtype)
         steps["states"] = steps["next_states"] = self._states[placed.envs]
-        steps["actions"], steps["rewards"], steps["previous step"] = placed.actions, placed.target, PSEUDO
+        steps["actions"], steps["rewards"] = placed.actions, placed.target
+        numbers, latest = self._replay.steps.written + np.arange(len(steps)), self._latest[placed.envs]
+        steps["previous step"] = PSEUDO - np.where(latest == _NO_STEP, 0, numbers - latest)
         self.store(steps, self._settings.pseudo_weight)
 
     def _draw(self, draw: Draw, count: int) -> np.ndarray:

@@ -13,12 +13,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from bayes_ucbdqn.common.env_spec import MASK_KEY, ActionProduct, Component, EnvSpec
+from bayes_ucbdqn.common.env_spec import MASK_KEY, ActionProduct, Component
 from bayes_ucbdqn.common.errors import InputError, RunError
 from bayes_ucbdqn.common.files import write_atomically
 from bayes_ucbdqn.common.plugins import import_extra
 from bayes_ucbdqn.common.settings import nested
 from bayes_ucbdqn.deep.networks.inputs import torso_inputs
+from bayes_ucbdqn.deep.networks.memory import NO_ACTION, Carry, Memory
 from bayes_ucbdqn.deep.networks.q_network import QNetwork
 from bayes_ucbdqn.deep.views import best_actions, legal_scores
 from bayes_ucbdqn.runs.config.plan import Plan
@@ -27,6 +28,8 @@ from bayes_ucbdqn.runs.seeds import keeping_torch_generators
 from bayes_ucbdqn.runs.torch_state import float32_precision, torch_defaults
 
 OUTPUTS = ("action", "q_values")
+# What a recurrent policy takes and gives besides. Its state is the memory's, and then 1 + the last action.
+MEMORY_INPUTS, MEMORY_OUTPUT = ("reward", "state"), "next_state"
 OPSET = 20
 _DTYPES = {"uint8": np.uint8, "float32": np.float32, "int32": np.int64}  # of an input, by the stored one
 _EXAMPLES = 8
@@ -34,7 +37,7 @@ _TOLERANCE = 1e-3  # of the largest value: far above float32's rounding
 
 
 class Policy(nn.Module):
-    """What `TrainedAgent.act_batch` does, in tensor operations alone, and in float32 on the CPU."""
+    """What `Player.act_batch` does, in tensor operations alone, and in float32 on the CPU."""
 
     def __init__(self, network: QNetwork, plan: Plan) -> None:
         super().__init__()
@@ -44,14 +47,25 @@ class Policy(nn.Module):
         self.view = evaluation_view(plan)
         indices = torch.arange(self.spec.actions).numpy()
         self.env_actions = nn.Buffer(torch.from_numpy(self.spec.action_entries(indices)).long())
+        self.outputs = (*OUTPUTS, MEMORY_OUTPUT) if self.config.recurrent else OUTPUTS
         self.eval()
 
-    def forward(self, *inputs: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         spec = self.spec
         arrays = [self._as_stored(*pair) for pair in zip(inputs, spec.components, strict=False)]
-        q = self.network(torso_inputs(arrays, spec))
-        illegal = self._illegal(inputs[-1]) if spec.masked else None
-        return self.env_actions[best_actions(self.view, q, illegal, self.config)[:, 0]], q
+        q, state = self.network.step(torso_inputs(arrays, spec), self.carry(inputs))
+        illegal = self._illegal(inputs[len(arrays)]) if spec.masked else None
+        best = best_actions(self.view, q, illegal, self.config)[:, :1]
+        outputs = self.env_actions[best[:, 0]], q
+        return (*outputs, torch.cat([state, best - NO_ACTION], dim=1)) if self.config.recurrent else outputs
+
+    def carry(self, inputs: Sequence[Tensor]) -> Carry | None:
+        """A state of zeros begins an episode, and no reward counts then."""
+        if not self.config.recurrent:
+            return None
+        rewards, state = inputs[-2:]
+        actions = state[:, -1].long() + NO_ACTION
+        return Carry(state[:, :-1], actions, rewards * (actions != NO_ACTION))
 
     @property
     def takes_two_kinds_of_mask(self) -> bool:
@@ -103,11 +117,11 @@ def export(network: QNetwork, plan: Plan, path: Path) -> dict[str, str]:
         import_extra("onnxscript", extra="onnx")
         import_extra("onnxruntime", extra="onnx")
     policy = Policy(network, plan)
-    inputs = dict(zip(_input_names(policy.spec), _examples(policy), strict=True))
+    inputs = dict(zip(_input_names(policy), _examples(policy), strict=True))
     with _quietly(), float32_precision(), keeping_torch_generators():
         try:
             data = _serialize(policy, inputs, as_onnx)
-            actions, q_values = _run(data, inputs, as_onnx)
+            outputs = _run(data, inputs, as_onnx)
         except Exception as error:
             while error.__cause__:
                 error = error.__cause__  # type: ignore[assignment]
@@ -115,7 +129,7 @@ def export(network: QNetwork, plan: Plan, path: Path) -> dict[str, str]:
             raise RunError(
                 f"torch cannot export this policy ({reason}). A torso, head or view must not branch on values"
             ) from error
-        _require_agreement(policy, list(inputs.values()), actions, q_values)
+        _require_agreement(policy, list(inputs.values()), *outputs)
     try:
         write_atomically(path, data)
     except OSError as error:
@@ -126,17 +140,18 @@ def export(network: QNetwork, plan: Plan, path: Path) -> dict[str, str]:
     }
 
 
-def _input_names(spec: EnvSpec) -> list[str]:
+def _input_names(policy: Policy) -> list[str]:
     """A name for each input, which no other input and no output has."""
     names: list[str] = []
-    mask = [MASK_KEY] if spec.masked else []
+    spec = policy.spec
+    others = [MASK_KEY] * spec.masked + [*MEMORY_INPUTS] * policy.config.recurrent
     for path in (component.path for component in spec.components):
         is_a_name = path and path[0] and isinstance(path[0], str)
         name = ".".join(map(str, path if is_a_name else ("observation", *path)))
-        while name in (*OUTPUTS, *mask, *names):
+        while name in (*policy.outputs, *others, *names):
             name = f"observation.{name}"
         names.append(name)
-    return names + mask
+    return names + others
 
 
 def _examples(policy: Policy) -> list[np.ndarray]:
@@ -168,6 +183,10 @@ def _examples(policy: Policy) -> list[np.ndarray]:
         illegal = rng.random((_EXAMPLES, spec.actions)) < 0.5  # as a packed observation ends
         illegal[np.arange(_EXAMPLES), rng.integers(spec.actions, size=_EXAMPLES)] = False
         inputs.append(spec.mask_in(illegal))
+    if policy.config.recurrent:
+        state = rng.normal(size=(_EXAMPLES, Memory.size + 1)).astype(np.float32)
+        state[:, -1] = rng.integers(spec.actions + 1, size=_EXAMPLES)
+        inputs += [rng.normal(size=_EXAMPLES).astype(np.float32), state]
     return inputs
 
 
@@ -175,13 +194,13 @@ def _serialize(policy: Policy, inputs: dict[str, np.ndarray], as_onnx: bool) -> 
     batch = torch.export.Dim("batch")
     axes = [{0: batch} for _ in inputs]
     if policy.takes_two_kinds_of_mask:
-        axes[-1][1] = torch.export.Dim("mask_width")
+        axes[len(policy.spec.components)][1] = torch.export.Dim("mask_width")
     shapes = (tuple(axes),)
     # Tracing takes other inputs than the check, and fewer, so that whatever it froze shows.
     examples = tuple(torch.tensor(each[:3]) for each in inputs.values())
     program = torch.export.export(policy, examples, dynamic_shapes=shapes, strict=False)
     if as_onnx:
-        return _to_onnx(program, shapes, list(inputs))
+        return _to_onnx(program, shapes, [*inputs, *policy.outputs])
     for module in program.graph_module.modules():
         for node in module.graph.nodes if isinstance(module, torch.fx.GraphModule) else ():
             node.meta.pop("stack_trace", None)  # it has this machine's paths
@@ -190,7 +209,7 @@ def _serialize(policy: Policy, inputs: dict[str, np.ndarray], as_onnx: bool) -> 
     return buffer.getvalue()
 
 
-def _to_onnx(program: torch.export.ExportedProgram, shapes: tuple, input_names: Sequence[str]) -> bytes:
+def _to_onnx(program: torch.export.ExportedProgram, shapes: tuple, names: Sequence[str]) -> bytes:
     from onnx_ir.passes.common import ClearMetadataAndDocStringPass, NameFixPass
 
     # The exporter's optimiser takes any constant below 1e-8 for 0, and so drops the ε of a division.
@@ -200,7 +219,7 @@ def _to_onnx(program: torch.export.ExportedProgram, shapes: tuple, input_names: 
     )
     assert converted is not None
     graph = converted.model.graph
-    for value, name in zip((*graph.inputs, *graph.outputs), (*input_names, *OUTPUTS), strict=True):
+    for value, name in zip((*graph.inputs, *graph.outputs), names, strict=True):
         value.name = name
     NameFixPass()(converted.model)  # renames the inner values that have an input's name
     ClearMetadataAndDocStringPass()(converted.model)  # they have this machine's paths
@@ -214,12 +233,14 @@ def _run(data: bytes, inputs: dict[str, np.ndarray], as_onnx: bool) -> Sequence[
 
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = 1, 3  # errors alone
-        return onnxruntime.InferenceSession(data, options, ["CPUExecutionProvider"]).run(OUTPUTS, inputs)
+        return onnxruntime.InferenceSession(data, options, ["CPUExecutionProvider"]).run(None, inputs)
     module = torch.export.load(io.BytesIO(data)).module()
     return [each.numpy() for each in module(*map(torch.tensor, inputs.values()))]
 
 
-def _require_agreement(policy: Policy, inputs: list[np.ndarray], actions: np.ndarray, q: np.ndarray) -> None:
+def _require_agreement(
+    policy: Policy, inputs: list[np.ndarray], actions: np.ndarray, q: np.ndarray, *state: np.ndarray
+) -> None:
     """Compares a file's outputs with the agent's, which packs and unpacks observations in its own way."""
     spec, network, config = policy.spec, policy.network, policy.config
     columns = [
@@ -229,12 +250,16 @@ def _require_agreement(policy: Policy, inputs: list[np.ndarray], actions: np.nda
         for each, values in zip(spec.components, inputs, strict=False)
     ]
     stacks = np.pad(np.concatenate(columns, axis=2), [(0, 0), (0, 0), (0, spec.masked * spec.actions)])
-    expected = network(network.unpack(torch.from_numpy(stacks))).numpy()
+    carry = policy.carry([torch.from_numpy(each) for each in inputs])
+    expected, remembered = (x.numpy() for x in network.step(network.unpack(torch.from_numpy(stacks)), carry))
+    if state and not np.allclose(state[0][:, :-1], remembered, rtol=_TOLERANCE, atol=_TOLERANCE):
+        raise RunError("the export's memory differs from the agent's, so nothing was written")
     difference = np.abs(q - expected).max()
     if not difference <= _TOLERANCE * np.abs(expected).max():  # NaN fails too
         raise RunError(f"the export's Q-values are {difference:.3g} off the agent's, so nothing was written")
 
-    illegal = torch.from_numpy(np.stack([spec.illegal(each) for each in inputs[-1]])) if spec.masked else None
+    masks = inputs[len(spec.components)] if spec.masked else None
+    illegal = None if masks is None else torch.from_numpy(np.stack([spec.illegal(each) for each in masks]))
     scores, again = (
         legal_scores(policy.view, torch.tensor(q), illegal, config)[:, 0].numpy() for _ in range(2)
     )

@@ -57,6 +57,7 @@ MEANT_WHEN_MISSING: dict[str, Any] = {
     "trackers": [],
     "n_step_half_life_frames": 0,
     "priority_by": "error",
+    "recurrent": False,
 }
 _OFTEN_LEFT_OUT = {"env", "agent", "preset", "seed", "frames"}  # of a config.toml that is used again
 

@@ -25,6 +25,7 @@ _NETWORK_SETTINGS = (
     "mlp_leak",
     "hidden_units",
     "head_layout",
+    "recurrent",
     "dueling",
     "layer_norm",
     "prior_scale",

@@ -7,11 +7,12 @@ import torch
 from torch import Tensor, nn
 
 from bayes_ucbdqn.common.env_spec import EnvSpec
-from bayes_ucbdqn.common.errors import InputError
+from bayes_ucbdqn.common.errors import InputError, RunError
 from bayes_ucbdqn.common.plugins import is_reference, reference_to
 from bayes_ucbdqn.deep.networks.heads import Head, LinearHeads, OffsetHeads, SeparateHeads, usual_heads
 from bayes_ucbdqn.deep.networks.inputs import one_hot_offsets, one_hot_places, unpack
 from bayes_ucbdqn.deep.networks.layers import LookupLinear
+from bayes_ucbdqn.deep.networks.memory import NO_ACTION, Carry, Memory, Tape
 from bayes_ucbdqn.deep.networks.normalizer import ImageScaler, Normalizer
 from bayes_ucbdqn.deep.networks.torsos import Torso
 from bayes_ucbdqn.deep.scales import PEAK_RATIO
@@ -29,12 +30,25 @@ class Prediction(NamedTuple):
     logits: Tensor | None  # (N, B or 1, K): the histograms behind `taken`, if there are any
 
 
+class _Pass(NamedTuple):
+    features: Tensor
+    outputs: Tensor
+    state: Tensor  # of the memory. Without one, it is empty
+
+
 class Ensemble(nn.Module):
     """A torso for each image, or for the vector if there is no image, and then the heads."""
 
     def __init__(
-        self, example: list[Tensor], actions: int, settings: AgentSettings, torso: Torso, head: Head
+        self,
+        example: list[Tensor],
+        actions: int,
+        settings: AgentSettings,
+        torso: Torso,
+        head: Head,
+        remembered: int = 0,
     ) -> None:
+        """`remembered` further features reach the heads from a memory."""
         super().__init__()
         shapes = [tuple(each.shape[1:]) for each in example]
         shaped = [shape for shape in shapes if len(shape) == 3] or shapes
@@ -45,6 +59,7 @@ class Ensemble(nn.Module):
         except Exception as error:
             reason = f"{type(error).__name__}: {error}"
             raise InputError(f"the torso {settings.torso} fails on inputs {shaped}: {reason}") from error
+        features = nn.functional.pad(features, (0, remembered))
         self.feature_count = features.shape[1]
         self.heads = head(self.feature_count, actions, settings).eval()
         if head is not usual_heads:
@@ -95,7 +110,9 @@ class QNetwork(nn.Module):
         example = unpack(torch.zeros(1, frame_stack, spec.observation_bytes, dtype=torch.uint8), spec)
         self._sibling = partial(Ensemble, example, torso=torso)
         ensemble = partial(Ensemble, example, spec.actions, settings, torso, head or usual_heads)
-        self.trained = ensemble()
+        self.trained = ensemble(remembered=Memory.size * settings.recurrent)
+        self.memory = Memory(self.feature_count - Memory.size, spec.actions) if settings.recurrent else None
+        self._clips_rewards = settings.clip_rewards
         self.prior = ensemble().requires_grad_(False) if settings.prior_scale else None
         self.normalizer = None
         if settings.normalize_observations and any(each.kind == "vector" for each in spec.components):
@@ -178,10 +195,21 @@ class QNetwork(nn.Module):
             inputs = self.image_scaler(inputs)
         return inputs if self.normalizer is None else [*inputs[:-1], self.normalizer(inputs[-1])]
 
-    def forward(self, inputs: list[Tensor]) -> Tensor:
-        return self._q_values(self._features_and_outputs(inputs)[1])
+    def forward(self, inputs: list[Tensor], tape: Tape | None = None) -> Tensor:
+        """A recurrent network takes the inputs of a whole `tape`, and gives the values of its `rows`."""
+        return self._q_values(self._pass(inputs, tape).outputs)
 
-    def predict(self, inputs: list[Tensor], actions: Tensor) -> Prediction:
+    def step(self, inputs: list[Tensor], carry: Carry | None) -> tuple[Tensor, Tensor]:
+        """Q-values at the next step of E episodes, and the memory's new state."""
+        _, outputs, state = self._pass(inputs, carry)
+        return self._q_values(outputs), state
+
+    def first_carry(self, envs: int) -> Carry:
+        """What comes before an episode's first step."""
+        zeros = torch.zeros(envs, device=self.device)
+        return Carry(zeros.new_zeros(envs, Memory.size), zeros.long() + NO_ACTION, zeros)
+
+    def predict(self, inputs: list[Tensor], actions: Tensor, tape: Tape | None = None) -> Prediction:
         """The pass that is differentiated, and the only one in training mode. actions: (N, 1)."""
         if self.normalizer is not None:
             self.normalizer.update(inputs[-1])
@@ -189,7 +217,7 @@ class QNetwork(nn.Module):
             self.image_scaler.update(inputs)
         if self.has_own_modules:
             self.trained.train()
-        features, outputs = self._features_and_outputs(inputs)
+        features, outputs, _ = self._pass(inputs, tape)
         if self.has_own_modules:
             self.trained.eval()
         q, index, logits = self._q_values(outputs), actions.unsqueeze(1), None
@@ -205,16 +233,25 @@ class QNetwork(nn.Module):
             outputs = outputs.softmax(dim=3) @ self.centres
         return self.output_scale * outputs
 
-    def _features_and_outputs(self, inputs: list[Tensor]) -> tuple[Tensor, Tensor]:
+    def _pass(self, inputs: list[Tensor], history: Carry | Tape | None) -> _Pass:
         inputs = self.normalized(inputs)
         if not self.autocast:
-            return self._both(inputs)
+            return self._layers(inputs, history)
         with torch.autocast(inputs[0].device.type, torch.bfloat16, cache_enabled=False):
-            features, outputs = self._both(inputs)
-        return features.float(), outputs.float()
+            return _Pass(*(each.float() for each in self._layers(inputs, history)))
 
-    def _both(self, inputs: list[Tensor]) -> tuple[Tensor, Tensor]:
-        trained = self.trained
-        features = trained.features(inputs)
-        outputs = trained.heads(features)
-        return features, outputs if self.prior is None else outputs + self.prior_scale * self.prior(inputs)
+    def _layers(self, inputs: list[Tensor], history: Carry | Tape | None) -> _Pass:
+        features = self.trained.features(inputs)
+        state = features[:, :0]
+        if self.memory is not None:
+            if history is None:
+                raise RunError("a recurrent network needs a history. In a part, that is `batch.tape`")
+            rewards = history.rewards.clamp(-1, 1) if self._clips_rewards else history.rewards
+            features, state = self.memory(features, history, (rewards / self.reward_scale).tanh())
+        if isinstance(history, Tape):
+            features = features.index_select(0, history.rows)
+            inputs = [each.index_select(0, history.rows) for each in inputs if self.prior is not None]
+        outputs = self.trained.heads(features)
+        if self.prior is not None:
+            outputs = outputs + self.prior_scale * self.prior(inputs)
+        return _Pass(features, outputs, state)

@@ -64,7 +64,8 @@ def new_plan(
     chosen = merge(env.usual_settings, named)
 
     def resolved(tables: Sequence[str]) -> Config:
-        preset = read_preset(named["preset"], agent, tables)
+        is_recurrent = merge(agent.defaults, chosen).get("recurrent")
+        preset = read_preset(named["preset"], agent, [*tables, "recurrent"] if is_recurrent else tables)
         preset = fitted_to_length(preset, chosen, frames_per_step=4 if env.is_atari else 1)
         return validate(Config, merge(agent.defaults, preset, chosen))
 

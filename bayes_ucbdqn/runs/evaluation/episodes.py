@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayes_ucbdqn.deep import views
-from bayes_ucbdqn.deep.actor import Actor
+from bayes_ucbdqn.deep.actor import actor_kind
 from bayes_ucbdqn.deep.networks.q_network import QNetwork
 from bayes_ucbdqn.envs.batch import Episode, Episodes
 from bayes_ucbdqn.envs.games import FRAME_CAP, human_normalized
@@ -80,7 +80,7 @@ def play(
     Each of `envs` holds one env, so that it can stop alone. `threads` of them step at a time.
     """
     config, spec, waiting = plan.config, envs[0].spec, enumerate(seeds)
-    actor = Actor(network, evaluation_view(plan), config, rng, envs=len(envs))
+    actor = actor_kind(config)(network, evaluation_view(plan), config, rng, envs=len(envs))
     playing = Episodes(len(envs), config.frame_stack, network.spec)
     begun: dict[int, tuple[int, int, np.ndarray]] = {}  # by env: the first fields of its moves
     needs_pooling = spec.observation_bytes != network.spec.observation_bytes
@@ -106,6 +106,7 @@ def play(
         actions = actor.act(playing.stacks, config.eval_epsilon, np.array(active))[:, None]
         for i, action, step in _step(envs, active, actions, threads):
             playing.advance(slice(i, i + 1), seen(step.observations), step.rewards)
+            actor.observe(action, step.rewards, slice(i, i + 1))
             result, steps = None, playing.steps[i].item()
             if step.ended[0] or steps >= most_steps:
                 result = Episode(

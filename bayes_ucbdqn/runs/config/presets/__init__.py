@@ -14,6 +14,7 @@ from bayes_ucbdqn.deep.quantizer import grid_shape
 from bayes_ucbdqn.runs.config.schema import Config
 
 FOR_SCREENS = ("images", "screens")
+_TABLES = (*FOR_SCREENS, "recurrent")
 _LONGEST_WARM_UP = 0.1  # of the run
 _FEWEST_UPDATES, _MOST_SPEED_UP = 2_000, 4  # a short run replays its few steps more often
 _REPLAY_SPARE = 1.25  # for pseudo-transitions, and the last observations of truncated episodes
@@ -40,17 +41,16 @@ def recipe_tables(spec: EnvSpec) -> list[str]:
 
 
 def read_preset(name: str, agent: Agent, tables: Sequence[str] = ()) -> dict[str, Any]:
-    """With its tuning for that agent, over the recipe and these of its `tables` if it builds on that.
+    """With these of its `tables` and its tuning for that agent. Likewise the recipe, if it builds on that.
 
     A value like "10%" is a share of the run's frames.
     """
     if name not in preset_names():
         raise unknown_name("preset", name, preset_names())
-    values = read_table(name)
-    if values.pop("recipe", False):
-        recipe = read_table("recipe")
-        by_name = {table: recipe.pop(table) for table in FOR_SCREENS}
-        values = merge(recipe, *(by_name[table] for table in tables), values)
+    own = read_table(name)
+    sources = [read_table("recipe"), own] if own.pop("recipe", False) else [own]
+    values = merge(*(layer for each in sources for layer in (each, *(each.get(key, {}) for key in tables))))
+    values = {key: value for key, value in values.items() if key not in _TABLES}
     tuning = values.pop("agents", {}).get(agent.tuned_as, {})
     if tuning and agent.defaults is not (usual := AGENTS[agent.tuned_as].defaults):
         # A variant with defaults of its own has decided about these, if only by leaving one out.
