@@ -105,7 +105,7 @@ class NoveltyWeight(nn.Module):
     def __init__(self, per_step: float, setup: Setup) -> None:
         super().__init__()
         self._at_first = per_step
-        self._n_step = None if setup.settings.n_step_half_life_frames else setup.settings.n_step
+        self._n_step = None if setup.settings.n_step_tolerance else setup.settings.n_step
         self._decay_frames = setup.settings.novelty_decay_frames
         self._frames_per_step = setup.interface.frames_per_step
         self._frames = 0

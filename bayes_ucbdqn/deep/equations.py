@@ -25,6 +25,20 @@ def n_step_return(*, rewards: Tensor, discounts: Tensor, exists: Tensor) -> tupl
     return rewards[:, :1] + later, reach[:, -1:]
 
 
+def action_gaps(*, q: Tensor, taken: Tensor, illegal: Tensor | None) -> Tensor:
+    """max_a Q(s, a) − Q(s, a_taken) for the heads' mean: (N,), from q (N, B, A) and taken (N, B)."""
+    means = q.mean(dim=1) if illegal is None else q.mean(dim=1).masked_fill(illegal, -torch.inf)
+    return (means.amax(dim=1) - taken.mean(dim=1)).clamp_min(0)
+
+
+def on_policy(*, gaps: Tensor, tolerance: Tensor) -> Tensor:
+    """Which of n successive steps (N, n) a return may use, and fall at most `tolerance` short of the best.
+
+    The first action is the one being valued, so its gap does not count. A tolerance of 0 is Watkins' cut.
+    """
+    return functional.pad(gaps[:, 1:].cumsum(dim=1), (1, 0)) <= tolerance
+
+
 def td_target(*, reward: Tensor, discount: Tensor, picks: Tensor, values: Tensor) -> Tensor:
     """y = r + γ · values(s′, argmax_a picks(s′, a)).
 

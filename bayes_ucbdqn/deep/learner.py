@@ -10,7 +10,7 @@ from bayes_ucbdqn.deep.agents import Agent
 from bayes_ucbdqn.deep.assembly import Parts
 from bayes_ucbdqn.deep.equations import td_target, with_prior
 from bayes_ucbdqn.deep.networks.memory import Tape
-from bayes_ucbdqn.deep.networks.q_network import QNetwork
+from bayes_ucbdqn.deep.networks.q_network import Prediction, QNetwork
 from bayes_ucbdqn.deep.optimizers import OPTIMIZERS
 from bayes_ucbdqn.deep.replay import Batch
 from bayes_ucbdqn.deep.settings import AgentSettings
@@ -32,8 +32,8 @@ class Learner:
         self._paired_weights = [(ours, theirs.detach()) for ours, theirs in weights if theirs.requires_grad]
         self._paired_statistics = list(zip(self.target.buffers(), network.buffers(), strict=True))
 
-    def update(self, batch: Batch) -> tuple[Tensor, Tensor, Batch]:
-        """One gradient step. Returns the loss, Q(s, a) before the step (N, B), and the batch as it was used.
+    def update(self, batch: Batch) -> tuple[Tensor, Prediction, Batch]:
+        """One gradient step. Returns the loss, the prediction before the step, and the batch as it was used.
 
         Training may record this function and replay its kernels, as graphs.py explains.
         """
@@ -52,10 +52,9 @@ class Learner:
                 loss = loss + term
         self.optimizer.minimize(loss)
 
-        q = prediction.taken.detach()
-        self.parts.sampler.note_errors(batch, target - q)
+        self.parts.sampler.note_errors(batch, target - prediction.taken.detach())
         self.parts.sampler.note_prediction(batch, prediction)
-        return loss.detach(), q, batch
+        return loss.detach(), prediction, batch
 
     @torch.no_grad()
     def targets(self, batch: Batch) -> Tensor:

@@ -14,9 +14,10 @@ _BASIS_PERIOD = 40
 _LONGEST_SIDE = 320  # a longer side of a matrix costs too much to rotate
 
 
-def learning_rate_at(frames: int, settings: AgentSettings) -> float:
+def decay_at(frames: int, settings: AgentSettings) -> float:
+    """The share of the learning rate that is left."""
     progress = min(1, frames / settings.learning_rate_decay_frames)
-    return settings.learning_rate * (1 - progress * (1 - settings.learning_rate_end_factor))
+    return 1 - progress * (1 - settings.learning_rate_end_factor)
 
 
 class Optimizer:

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from bayes_ucbdqn.deep.devices import CPU, upload
-from bayes_ucbdqn.deep.equations import n_step_return
+from bayes_ucbdqn.deep.equations import n_step_return, on_policy
 from bayes_ucbdqn.deep.networks.memory import Tape
 from bayes_ucbdqn.deep.ring import Ring
 from bayes_ucbdqn.deep.settings import AgentSettings
@@ -91,19 +91,18 @@ class ReplayShape(NamedTuple):
 
     @property
     def nbytes(self) -> int:
-        return self.observations * self.observation_bytes + self.steps * (self.step.itemsize + 12)
+        return self.observations * self.observation_bytes + self.steps * (self.step.itemsize + 16)
 
 
 class Replay:
-    def __init__(
-        self, shape: ReplayShape, n_step: int, half_life: float = 0, device: torch.device = CPU
-    ) -> None:
-        """A transition spans `n_step` steps, and half as many for each `half_life` steps stored since it."""
+    def __init__(self, shape: ReplayShape, n_step: int, device: torch.device = CPU) -> None:
         self.step_dtype = shape.step
         self.n_step = n_step
-        self.half_life = half_life
         self.device = device
-        self._newest = torch.zeros((), dtype=torch.long, device=device)  # its index
+        # For each step, how much worse its action is than the best, as last seen by an update. A return
+        # ends before the gaps along it add up to more than the tolerance. Both are in value scales.
+        self.gaps = torch.zeros(shape.steps, device=device)
+        self.gap_tolerance = torch.tensor(torch.inf, device=device)
         self.observations = Ring(shape.observations, shape.observation_bytes, device)
         self.steps = Ring(shape.steps, shape.step.itemsize, device)
         # For each step, the number of observations before it, modulo 2³². It tells when they are overwritten.
@@ -138,6 +137,8 @@ class Replay:
         while len(self) and (now - self._stamp_at[self._first % capacity].item()) % 2**32 > capacity:
             self._first += 1
         self._link(start, steps["previous step"])
+        for first, stop in self.steps.spans(max(start, capacity), self.steps.written, capacity):
+            self.gaps[first % capacity :][: stop - first] = 0
 
     def slots(self) -> Tensor:
         """The indices of all steps, oldest first."""
@@ -187,16 +188,16 @@ class Replay:
 
     def fetch(self, slots: Tensor) -> Fetched:
         """The first half of `gather`: follows the links, and sums the rewards."""
-        sequences, exists = self.sequences(slots, self.n_step)
-        if self.half_life:  # long returns learn fast, but an old step's follow a policy that is long gone
-            ages = (self._newest - slots) % self.steps.capacity
-            horizons = (self.n_step * torch.exp2(ages / -self.half_life)).round().clamp_min(1)
-            exists = exists & (torch.arange(self.n_step, device=self.device) < horizons.unsqueeze(1))
-        lengths = exists.sum(dim=1, keepdim=True)
-        ends = sequences[:, 0], sequences.gather(1, lengths - 1).squeeze(1)
-        rewards, discounts = self._rewards_and_discounts[sequences].unbind(2)
-        rewards, discounts = n_step_return(rewards=rewards, discounts=discounts, exists=exists)
-        first, last = (self.steps.rows.index_select(0, end) for end in ends)
+        first = last = self.steps.rows.index_select(0, slots)
+        rewards, discounts = self._rewards_and_discounts.index_select(0, slots).split(1, dim=1)
+        lengths = torch.ones_like(slots).unsqueeze(1)
+        if self.n_step > 1:
+            sequences, exists = self.sequences(slots, self.n_step)
+            exists = exists & on_policy(gaps=self.gaps[sequences], tolerance=self.gap_tolerance)
+            lengths = exists.sum(dim=1, keepdim=True)
+            rewards, discounts = self._rewards_and_discounts[sequences].unbind(2)
+            rewards, discounts = n_step_return(rewards=rewards, discounts=discounts, exists=exists)
+            last = self.steps.rows.index_select(0, sequences.gather(1, lengths - 1).squeeze(1))
         stacks = torch.stack([self._split(first)["states"], self._split(last)["next_states"]])
         return Fetched(slots, first, last, self.observations_at(stacks), rewards, discounts, lengths)
 
@@ -222,11 +223,12 @@ class Replay:
 
     def state_dict(self) -> dict[str, Any]:
         """All but the rings, which are too large to copy and are saved piece by piece."""
-        return {"first": self._first}
+        return {"first": self._first, "gaps": self.gaps[: self.steps.written]}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Follows the loading of the rings."""
-        self._first = state["first"]
+        self._first, gaps = state["first"], state.get("gaps", self.gaps)
+        self.gaps[: len(gaps)] = gaps
         for start, stop in self.steps.spans(self._first, self.steps.written, 2**20):
             self._link(start, self.steps.read(start, stop).view(self.step_dtype)["previous step"].ravel())
 
@@ -238,7 +240,6 @@ class Replay:
     def _link(self, start: int, previous: np.ndarray) -> None:
         """Makes new steps, numbered from `start`, the next ones of their predecessors."""
         numbers = np.arange(start, start + len(previous))
-        self._newest.fill_((self.steps.written - 1) % self.steps.capacity)
         before = numbers - previous
         linked = (previous > 0) & (before >= self._first)
         own = numbers % self.steps.capacity

@@ -124,10 +124,11 @@ class AgentSettings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False)
 
     discount: Probability = Field(default=0.99, description="γ, per step.")
     n_step: int = Field(default=1, ge=1, le=1000, description="Rewards summed before a target bootstraps.")
-    n_step_half_life_frames: Count = Field(
-        default=0,
+    n_step_tolerance: float = Field(
+        default=0.0,
         ge=0,
-        description="A stored step's n halves each time that it has aged this much. 0: never.",
+        description="A return ends before the value lost by its actions, in value scales, exceeds this. "
+        "It falls with the learning rate. 0: returns are never cut.",
     )
     clip_rewards: bool = Field(default=False, description="Learns from rewards clipped to ±1.")
     normalize_rewards: bool = Field(

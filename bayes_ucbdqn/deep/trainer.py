@@ -15,10 +15,11 @@ from bayes_ucbdqn.deep.agents import Agent
 from bayes_ucbdqn.deep.assembly import Parts
 from bayes_ucbdqn.deep.devices import upload
 from bayes_ucbdqn.deep.diagnostics import Diagnostics
+from bayes_ucbdqn.deep.equations import action_gaps
 from bayes_ucbdqn.deep.graphs import Graph, checked
 from bayes_ucbdqn.deep.learner import Learner
 from bayes_ucbdqn.deep.noise import epsilon_at
-from bayes_ucbdqn.deep.optimizers import learning_rate_at
+from bayes_ucbdqn.deep.optimizers import decay_at
 from bayes_ucbdqn.deep.part import Experience, Setup
 from bayes_ucbdqn.deep.replay import Fetched
 from bayes_ucbdqn.deep.ring import Ring
@@ -62,7 +63,9 @@ class Trainer:
         if settings.normalize_rewards:
             self._follow_the_reward_scales()
         if settings.learning_rate_end_factor < 1:
-            learner.optimizer.rate.fill_(learning_rate_at(frames, settings))
+            learner.optimizer.rate.fill_(settings.learning_rate * decay_at(frames, settings))
+        if settings.n_step_tolerance:  # long returns learn fast at first, and exact ones make the last policy
+            self.replay.gap_tolerance.fill_(settings.n_step_tolerance * (decay_at(frames, settings) if settings.agent_kwargs.get("fall", 1) else 1))
         for part in self.parts:
             part.before_updates()
         while self.updates < due:
@@ -71,7 +74,10 @@ class Trainer:
             inputs: tuple[Tensor, ...] = (
                 (slots,) if self._replay_is_on_device else self.replay.fetch(slots.cpu())
             )
-            self.diagnostics.add(*self._update(*(upload(each, device) for each in inputs)))
+            gaps, *results = self._update(*(upload(each, device) for each in inputs))
+            self.diagnostics.add(*results)
+            if settings.n_step_tolerance:
+                self.replay.gaps[upload(slots, self.replay.device)] = gaps.to(self.replay.device)
             self.updates += 1
             learner.optimizer.after_step(self.updates)
             if self._target_updates_by(self.updates) > self._target_updates_by(self.updates - 1):
@@ -80,8 +86,10 @@ class Trainer:
     def update(self, slots: Tensor, *fetched: Tensor) -> tuple[Tensor, ...]:
         """One update, on the transitions that begin at `slots`. `fetched` comes from a replay on the host."""
         batch = self.replay.as_batch(Fetched(slots, *fetched)) if fetched else self.replay.gather(slots)
-        loss, q, batch = self.learner.update(batch)
-        return loss, q, batch.pseudo, batch.rewards
+        loss, prediction, batch = self.learner.update(batch)
+        q, taken = prediction.q.detach(), prediction.taken.detach()
+        gaps = action_gaps(q=q, taken=taken, illegal=self.network.illegal(batch.states))
+        return gaps / self.network.value_scale, loss, taken, batch.pseudo, batch.rewards
 
     def start_episodes(self) -> None:
         """Comes before the first step of a new run."""

@@ -55,7 +55,7 @@ MEANT_WHEN_MISSING: dict[str, Any] = {
     "cpu_graphs": "auto",
     "callbacks": [],
     "trackers": [],
-    "n_step_half_life_frames": 0,
+    "n_step_tolerance": 0.0,
     "priority_by": "error",
     "recurrent": False,
 }

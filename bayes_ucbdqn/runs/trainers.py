@@ -34,11 +34,10 @@ Kind = TypeVar("Kind", bound=Trainer)
 def new_trainer(kind: type[Kind], plan: Plan, spec: EnvSpec, resources: Resources, **others: Any) -> Kind:
     config, streams = plan.config, partial(_stream, plan.config.seed)
     torch.manual_seed(stream(config.seed, "network").integers(2**63))
-    half_life = config.n_step_half_life_frames / spec.frames_per_step
     setup = Setup(
         settings=config,
         network=plan.network(spec).to(resources.device),
-        replay=Replay(resources.replay, config.n_step, half_life, resources.replay_device),
+        replay=Replay(resources.replay, config.n_step, resources.replay_device),
         scales=RewardScales(config.num_envs),
         envs=config.num_envs,
         rng=streams("writer"),
