@@ -29,7 +29,7 @@ def fitted_to_two_arms(agent):
             store_step(trainer, arm, reward, terminated=True)
     batch = trainer.replay.gather(trainer.replay.slots())
     for _ in range(250):
-        _, q, _ = trainer.learner.update(batch)
+        q = trainer.learner.update(batch)[1].taken.detach()
     return q[[0, -1]].T, trainer.actor.act(trainer.envs.stacks, 0).item()
 
 

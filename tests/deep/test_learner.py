@@ -103,7 +103,7 @@ def test_a_full_batch_fit_is_the_weighted_mean_of_real_and_pseudo_targets():
         trainer.step()
     batch = trainer.replay.gather(trainer.replay.slots())
     for _ in range(900):
-        _, q, _ = trainer.learner.update(batch)
+        q = trainer.learner.update(batch)[1].taken.detach()
     pairs = 2 * batch.states.view(torch.int32).flatten() + batch.actions.flatten()
     for pair in range(4):
         z, y = batch.weights[pairs == pair], batch.rewards[pairs == pair]

@@ -208,7 +208,7 @@ def test_the_deep_learner_converges_to_incremental_bayes_ucbvi():
     for _ in range(horizon):  # one fit for each step of the backward induction
         for rate in np.geomspace(0.1, 1e-4, 600):
             trainer.learner.optimizer.rate.fill_(rate)
-            _, q, _ = trainer.learner.update(batch)
+            q = trainer.learner.update(batch)[1].taken.detach()
         trainer.learner.copy_to_target()
     ninth_of_ten = q.sort(dim=1).values[:, 8].numpy()
     assert np.ptp(ninth_of_ten) > 1

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
+import gymnasium
 import numpy as np
 import pytest
 import torch
@@ -11,6 +12,7 @@ from torch import tensor
 
 import bayes_ucbdqn
 from bayes_ucbdqn.deep import AGENTS, Loss
+from bayes_ucbdqn.deep.equations import action_gaps
 from bayes_ucbdqn.deep.networks.inputs import unpack
 from bayes_ucbdqn.deep.networks.q_network import Prediction, QNetwork
 from bayes_ucbdqn.deep.networks.torsos import Pooled, find_torso
@@ -80,7 +82,7 @@ def test_offset_heads_add_to_the_histograms_mean_and_keep_their_weighted_loss():
         heads.logits.bias.copy_(tensor([0.5, 0.5, 0.2, 0.8]).log())
         heads.offsets.bias.copy_(tensor([0, 0, -0.1, 0.4]))
     # A target of 2 lies on the edge between the two bins, whose centres are 1 and 3.
-    loss, q, _ = learner.update(one_transition([0], reward=2, discount=0, weights=tensor([[1.0, 3]])))
+    loss, (_, q, *_), _ = learner.update(one_transition([0], reward=2, discount=0, weights=tensor([[1.0, 3]])))
     assert q.flatten().tolist() == pytest.approx([2.5, 3])
     assert loss.item() == pytest.approx(1 * 0.5**2 + 3 * 1**2 - 2 * np.log(0.2 * 0.8) / 2)
 
@@ -92,7 +94,7 @@ def test_each_offset_head_fits_its_own_weighted_mean():
         store_step(trainer, 0, reward, terminated=True)
     batch = trainer.replay.gather(trainer.replay.slots())
     for _ in range(400):
-        _, q, _ = trainer.learner.update(batch)
+        q = trainer.learner.update(batch)[1].taken.detach()
     expected = (batch.weights * batch.rewards).sum(dim=0) / batch.weights.sum(dim=0)
     torch.testing.assert_close(q[0], expected, atol=0.03, rtol=0)
 
@@ -132,15 +134,44 @@ def test_the_spread_priority_is_the_histograms_deviation_beyond_its_smoothing():
     assert sampler.priorities[:2].tolist() == pytest.approx([(4 - 0.75**2 - 1 / 12) ** 0.5, 0.1], abs=1e-4)
 
 
-def test_a_steps_horizon_halves_as_it_ages_also_in_a_ring_that_has_wrapped():
-    settings = {"num_envs": 1, "n_step": 8, "n_step_half_life_frames": 10, "discount": 1, "replay_steps": 45}
+def test_a_return_ends_before_its_actions_have_lost_more_than_the_tolerance():
+    settings = {"num_envs": 1, "n_step": 4, "discount": 1, "replay_steps": 45}
     trainer = trainer_for(partial(Scripted, (99,), (1,) * 99), **COLLECTS | settings)
-    for _ in range(70):
+    replay = trainer.replay
+    replay.gaps.fill_(9)
+    for _ in range(90):  # every step that is left has replaced an older one, and its gap
         trainer.step()
-    batch = trainer.replay.gather(trainer.replay.slots().flip(0)[[0, 2, 10, 20, 30, 44]])  # by age
-    assert batch.rewards.flatten().tolist() == batch.lengths.flatten().tolist() == [1, 3, 4, 2, 1, 1]
+    slots = replay.slots()[:6]
+    replay.gaps[slots], replay.gap_tolerance = tensor([5, 0.2, 0.2, 0.2, 0.6, 0]), tensor(0.5)
+    batch = replay.gather(slots)
+    assert batch.rewards.flatten().tolist() == batch.lengths.flatten().tolist() == [3, 3, 2, 1, 4, 4]
     steps = (each.view(torch.float32)[:, -1, 2:] for each in (batch.next_states, batch.states))
     assert torch.equal(torch.sub(*steps), batch.rewards)
+
+
+def test_a_gap_is_to_the_best_legal_action_of_the_heads_mean():
+    q = tensor([[[1.0, 4, 9], [3, 6, 9]]])
+    assert action_gaps(q=q, taken=q[:, :, 0], illegal=tensor([[False, False, True]])).tolist() == [3]
+
+
+class Fork(gymnasium.Env):
+    """Action 0 ends with 0.5. Action 1 leads to a choice between -1 and 1."""
+
+    observation_space = action_space = spaces.Discrete(2)
+
+    def reset(self, seed=None, options=None):
+        self.at = 0
+        return 0, {}
+
+    def step(self, action):
+        reward, ended = (2.0 * action - 1, True) if self.at else (0.5 * (1 - action), action == 0)
+        self.at = 1
+        return 1, float(reward), bool(ended), False, {}
+
+
+def test_the_defaults_learn_the_best_policys_values_from_random_play(tmp_path):
+    agent = bayes_ucbdqn.train(Fork, frames=5000, epsilon_end=1, out=tmp_path, progress=False)
+    assert agent.q_values(0).mean(axis=0) == pytest.approx([0.5, 0.99], abs=0.05)
 
 
 def stripes(shape):

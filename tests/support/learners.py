@@ -33,7 +33,7 @@ RECIPE = {
     "dueling": True,
     "optimizer": "soap",
     "weight_decay": 0.1,
-    "n_step_half_life_frames": 100,
+    "n_step_tolerance": 0.2,
     "priority_by": "spread",
     "priority_exponent": 1,
     "random_shift": 1,
@@ -45,7 +45,7 @@ def setup_for(network, agent, settings, frame_stack=1):
     """With an empty replay buffer on the network's device."""
     shape = replay_shape(agent, settings, network.spec, envs=2, frame_stack=frame_stack)
     replay, rng = (
-        Replay(shape, settings.n_step, settings.n_step_half_life_frames, network.device),
+        Replay(shape, settings.n_step, network.device),
         np.random.default_rng(0),
     )
     return Setup(

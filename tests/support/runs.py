@@ -25,7 +25,7 @@ PLAIN = {
     "optimizer_epsilon": 1e-5,
     "weight_decay": 0,
     "target_rate": 1,
-    "n_step_half_life_frames": 0,
+    "n_step_tolerance": 0,
     "priority_by": "error",
     "random_shift": 0,
     "epsilon_hold_steps": 1,

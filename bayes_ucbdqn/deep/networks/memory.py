@@ -14,8 +14,8 @@ from torch.nn import functional
 NO_ACTION = -1  # the previous action at an episode's first step
 
 _LIFETIMES = (2.0, 8.0, 64.0, 1024.0)  # in steps: how long each group remembers at first
-_CHANNELS = 32
-_CHUNK = 32  # steps that a scan treats at once
+_GROUPS, _CHANNELS = len(_LIFETIMES), 32
+_CHUNK = 16  # steps that a scan treats at once
 _FORGOTTEN = -30.0  # a log decay that counts as no memory at all
 
 
@@ -40,62 +40,64 @@ class Tape(NamedTuple):
 class Memory(nn.Module):
     """Adds to a step's features what it remembers of the episode's features, actions and rewards."""
 
-    size = len(_LIFETIMES) * _CHANNELS
-    angles: Tensor
-    decay_bias: Tensor
+    size = _GROUPS * _CHANNELS
+    gate_bias: Tensor
+    cosines: Tensor  # (G, T, C): Rᵗ for each row of a tape
+    sines: Tensor
 
-    def __init__(self, features: int, actions: int) -> None:
+    def __init__(self, features: int, actions: int, tape_rows: int) -> None:
         super().__init__()
         self.actions = actions
-        self.write = nn.Linear(features + actions + 2, 2 * self.size + len(_LIFETIMES))
-        lifetimes = torch.tensor(_LIFETIMES).unsqueeze(1)
+        self.values = nn.Linear(features + actions + 2, self.size, bias=False)
+        self.gates = nn.Linear(features + actions + 2, 2 * _GROUPS)
+        lifetimes = torch.tensor(_LIFETIMES, dtype=torch.float64).view(-1, 1, 1)
         # Angles spread up to π tell recent steps apart. Slow ones keep what was seen long ago.
         angles = math.pi * torch.arange(0, 1, 2 / _CHANNELS) * (8 / lifetimes).clamp_max(1) ** 2
-        self.register_buffer("angles", angles, persistent=False)
-        self.register_buffer("decay_bias", lifetimes.log().flatten(), persistent=False)
+        angles = torch.arange(tape_rows).unsqueeze(1) * torch.cat([-angles, angles], dim=2)
+        gate_bias = functional.pad(lifetimes.log().flatten(), (0, _GROUPS))
+        for name, value in {"cosines": angles.cos(), "sines": angles.sin(), "gate_bias": gate_bias}.items():
+            self.register_buffer(name, value.float(), persistent=False)
 
     def forward(self, features: Tensor, history: Carry | Tape, rewards: Tensor) -> tuple[Tensor, Tensor]:
-        """The longer features and the state h, for each row. `rewards` are the history's, of about 1."""
+        """The longer features, and the state h as (rows, G, C). `rewards` are the history's, of about 1."""
         actions = history.actions.unsqueeze(1) == torch.arange(NO_ACTION, self.actions, device=rewards.device)
-        written = self.write(torch.cat([features, actions, rewards.unsqueeze(1)], dim=1)).float()
+        seen = torch.cat([features, *(x.to(features.dtype) for x in (actions, rewards.unsqueeze(1)))], dim=1)
+        values = self.values(seen).unflatten(1, (_GROUPS, -1)).transpose(0, 1)
+        keeps, writes = (self.gates(seen) + self.gate_bias).T.chunk(2)
         with torch.autocast("cuda" if features.is_cuda else "cpu", enabled=False):  # long sums need float32
-            values, gates, keeps = written.split([self.size, self.size, len(_LIFETIMES)], dim=1)
-            x = (values * gates.sigmoid()).unflatten(1, (-1, _CHANNELS))
-            log_decays = functional.logsigmoid(keeps + self.decay_bias)
+            x, log_decays = writes.sigmoid().unsqueeze(2) * values, functional.logsigmoid(keeps)
             if isinstance(history, Carry):
-                h = log_decays.exp().unsqueeze(2) * _turned(history.state.reshape(x.shape), self.angles) + x
-            else:
-                h = self._unrolled(x, log_decays.where(history.follows.unsqueeze(1), 2 * _FORGOTTEN))
-            bounded = h * (1 + h.square().mean(dim=2, keepdim=True)).rsqrt()
-        return torch.cat([features, bounded.flatten(1)], dim=1), h.flatten(1)
+                state = history.state.unflatten(1, (_GROUPS, -1)).transpose(0, 1)
+                h = x + log_decays.exp().unsqueeze(2) * self._turned(state, slice(1, 2))
+            else:  # hₜ = Rᵗ Σⱼ (aⱼ₊₁ ⋯ aₜ) R⁻ʲ xⱼ
+                log_decays, rows = log_decays.where(history.follows, 2 * _FORGOTTEN), slice(len(features))
+                h = self._turned(linear_scan(self._turned(x, rows, direction=-1), log_decays), rows)
+            h = h.transpose(0, 1)
+            bounded = functional.rms_norm(h, (_CHANNELS,), eps=1)
+        return torch.cat([features, bounded.to(features.dtype).flatten(1)], dim=1), h
 
-    def _unrolled(self, x: Tensor, log_decays: Tensor) -> Tensor:
-        """hₜ = Rᵗ Σⱼ (aⱼ₊₁ ⋯ aₜ) R⁻ʲ xⱼ"""
-        angles = torch.arange(len(x), device=x.device).view(-1, 1, 1) * self.angles
-        summed = linear_scan(_turned(x, -angles).transpose(0, 1), log_decays.T)
-        return _turned(summed.transpose(0, 1), angles)
-
-
-def _turned(pairs: Tensor, angles: Tensor) -> Tensor:
-    real, imaginary = pairs.chunk(2, dim=-1)
-    cos, sin = angles.cos(), angles.sin()
-    return torch.cat([real * cos - imaginary * sin, real * sin + imaginary * cos], dim=-1)
+    def _turned(self, pairs: Tensor, rows: slice, direction: int = 1) -> Tensor:
+        """A channel's partner lies half a group away."""
+        partners = pairs.roll(_CHANNELS // 2, dims=2)
+        return torch.addcmul(pairs * self.cosines[:, rows], partners, self.sines[:, rows], value=direction)
 
 
 def linear_scan(x: Tensor, log_decays: Tensor) -> Tensor:
     """hₜ = aₜ hₜ₋₁ + xₜ for x (G, T, C) and log a (G, T): first within chunks, and then across them."""
-    steps, spare = x.shape[1], -x.shape[1] % _CHUNK
-    x = functional.pad(x, (0, 0, 0, spare)).unflatten(1, (-1, _CHUNK))
-    totals = functional.pad(log_decays, (0, spare)).unflatten(1, (-1, _CHUNK)).cumsum(dim=2)
+    steps = x.shape[1]
+    if spare := -steps % _CHUNK:
+        x, log_decays = functional.pad(x, (0, 0, 0, spare)), functional.pad(log_decays, (0, spare))
+    x, totals = x.unflatten(1, (-1, _CHUNK)), log_decays.unflatten(1, (-1, _CHUNK)).cumsum(dim=2)
     within = _decayed_sums(x, totals)
     ends = _decayed_sums(within[:, :, -1], totals[:, :, -1].clamp_min(2 * _FORGOTTEN).cumsum(dim=1))
     carried = functional.pad(ends[:, :-1], (0, 0, 1, 0)).unsqueeze(2)
-    return torch.addcmul(within, _decay(totals).unsqueeze(3), carried).flatten(1, 2)[:, :steps]
+    sums = torch.addcmul(within, _decay(totals).unsqueeze(3), carried).flatten(1, 2)
+    return sums[:, :steps] if spare else sums
 
 
 def _decayed_sums(x: Tensor, totals: Tensor) -> Tensor:
-    return _decay((totals.unsqueeze(-1) - totals.unsqueeze(-2)).tril()).tril() @ x
+    return _decay(totals.unsqueeze(-1) - totals.unsqueeze(-2)).tril() @ x
 
 
 def _decay(logs: Tensor) -> Tensor:
-    return logs.clamp_min(_FORGOTTEN).exp() * (logs > _FORGOTTEN)
+    return logs.clamp(_FORGOTTEN, 0).exp() * (logs > _FORGOTTEN)

@@ -111,7 +111,9 @@ class QNetwork(nn.Module):
         self._sibling = partial(Ensemble, example, torso=torso)
         ensemble = partial(Ensemble, example, spec.actions, settings, torso, head or usual_heads)
         self.trained = ensemble(remembered=Memory.size * settings.recurrent)
-        self.memory = Memory(self.feature_count - Memory.size, spec.actions) if settings.recurrent else None
+        self.memory = None
+        if settings.recurrent:
+            self.memory = Memory(self.feature_count - Memory.size, spec.actions, settings.batch_size)
         self._clips_rewards = settings.clip_rewards
         self.prior = ensemble().requires_grad_(False) if settings.prior_scale else None
         self.normalizer = None
@@ -202,7 +204,7 @@ class QNetwork(nn.Module):
     def step(self, inputs: list[Tensor], carry: Carry | None) -> tuple[Tensor, Tensor]:
         """Q-values at the next step of E episodes, and the memory's new state."""
         _, outputs, state = self._pass(inputs, carry)
-        return self._q_values(outputs), state
+        return self._q_values(outputs), state.flatten(1)
 
     def first_carry(self, envs: int) -> Carry:
         """What comes before an episode's first step."""
