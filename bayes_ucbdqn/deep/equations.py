@@ -31,10 +31,10 @@ def action_gaps(*, q: Tensor, taken: Tensor, illegal: Tensor | None) -> Tensor:
     return (means.amax(dim=1) - taken.mean(dim=1)).clamp_min(0)
 
 
-def on_policy(*, gaps: Tensor, tolerance: Tensor) -> Tensor:
+def on_policy(*, gaps: Tensor, tolerance: float) -> Tensor:
     """Which of n successive steps (N, n) a return may use, and fall at most `tolerance` short of the best.
 
-    The first action is the one being valued, so its gap does not count. A tolerance of 0 is Watkins' cut.
+    The first action is the one being valued, so its gap does not count.
     """
     return functional.pad(gaps[:, 1:].cumsum(dim=1), (1, 0)) <= tolerance
 

@@ -14,10 +14,9 @@ _BASIS_PERIOD = 40
 _LONGEST_SIDE = 320  # a longer side of a matrix costs too much to rotate
 
 
-def decay_at(frames: int, settings: AgentSettings) -> float:
-    """The share of the learning rate that is left."""
+def learning_rate_at(frames: int, settings: AgentSettings) -> float:
     progress = min(1, frames / settings.learning_rate_decay_frames)
-    return 1 - progress * (1 - settings.learning_rate_end_factor)
+    return settings.learning_rate * (1 - progress * (1 - settings.learning_rate_end_factor))
 
 
 class Optimizer:

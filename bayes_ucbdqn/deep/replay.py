@@ -95,14 +95,16 @@ class ReplayShape(NamedTuple):
 
 
 class Replay:
-    def __init__(self, shape: ReplayShape, n_step: int, device: torch.device = CPU) -> None:
+    def __init__(
+        self, shape: ReplayShape, n_step: int, device: torch.device = CPU, tolerance: float = 0
+    ) -> None:
         self.step_dtype = shape.step
         self.n_step = n_step
         self.device = device
         # For each step, how much worse its action is than the best, as last seen by an update. A return
         # ends before the gaps along it add up to more than the tolerance. Both are in value scales.
         self.gaps = torch.zeros(shape.steps, device=device)
-        self.gap_tolerance = torch.tensor(torch.inf, device=device)
+        self.tolerance = tolerance
         self.observations = Ring(shape.observations, shape.observation_bytes, device)
         self.steps = Ring(shape.steps, shape.step.itemsize, device)
         # For each step, the number of observations before it, modulo 2³². It tells when they are overwritten.
@@ -193,7 +195,8 @@ class Replay:
         lengths = torch.ones_like(slots).unsqueeze(1)
         if self.n_step > 1:
             sequences, exists = self.sequences(slots, self.n_step)
-            exists = exists & on_policy(gaps=self.gaps[sequences], tolerance=self.gap_tolerance)
+            if self.tolerance:
+                exists = exists & on_policy(gaps=self.gaps[sequences], tolerance=self.tolerance)
             lengths = exists.sum(dim=1, keepdim=True)
             rewards, discounts = self._rewards_and_discounts[sequences].unbind(2)
             rewards, discounts = n_step_return(rewards=rewards, discounts=discounts, exists=exists)

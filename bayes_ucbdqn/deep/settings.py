@@ -128,7 +128,7 @@ class AgentSettings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False)
         default=0.0,
         ge=0,
         description="A return ends before the value lost by its actions, in value scales, exceeds this. "
-        "It falls with the learning rate. 0: returns are never cut.",
+        "0: returns are never cut.",
     )
     clip_rewards: bool = Field(default=False, description="Learns from rewards clipped to ±1.")
     normalize_rewards: bool = Field(

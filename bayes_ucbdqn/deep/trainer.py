@@ -19,7 +19,7 @@ from bayes_ucbdqn.deep.equations import action_gaps
 from bayes_ucbdqn.deep.graphs import Graph, checked
 from bayes_ucbdqn.deep.learner import Learner
 from bayes_ucbdqn.deep.noise import epsilon_at
-from bayes_ucbdqn.deep.optimizers import decay_at
+from bayes_ucbdqn.deep.optimizers import learning_rate_at
 from bayes_ucbdqn.deep.part import Experience, Setup
 from bayes_ucbdqn.deep.replay import Fetched
 from bayes_ucbdqn.deep.ring import Ring
@@ -63,9 +63,7 @@ class Trainer:
         if settings.normalize_rewards:
             self._follow_the_reward_scales()
         if settings.learning_rate_end_factor < 1:
-            learner.optimizer.rate.fill_(settings.learning_rate * decay_at(frames, settings))
-        if settings.n_step_tolerance:  # long returns learn fast at first, and exact ones make the last policy
-            self.replay.gap_tolerance.fill_(settings.n_step_tolerance * (decay_at(frames, settings) if settings.agent_kwargs.get("fall", 1) else 1))
+            learner.optimizer.rate.fill_(learning_rate_at(frames, settings))
         for part in self.parts:
             part.before_updates()
         while self.updates < due:

@@ -37,7 +37,7 @@ def new_trainer(kind: type[Kind], plan: Plan, spec: EnvSpec, resources: Resource
     setup = Setup(
         settings=config,
         network=plan.network(spec).to(resources.device),
-        replay=Replay(resources.replay, config.n_step, resources.replay_device),
+        replay=Replay(resources.replay, config.n_step, resources.replay_device, config.n_step_tolerance),
         scales=RewardScales(config.num_envs),
         envs=config.num_envs,
         rng=streams("writer"),

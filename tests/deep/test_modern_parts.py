@@ -46,7 +46,9 @@ def test_histogram_heads_give_their_means_and_a_weighted_cross_entropy():
         output.weight.zero_()
         output.bias.copy_(tensor([0.5, 0.5, 0.5, 0.5, 0.5, 0.5, 0.2, 0.8]).log())
     # A target of 2 lies on the edge between the two bins, whose centres are 1 and 3.
-    loss, (_, q, *_), _ = learner.update(one_transition([0], reward=2, discount=0, weights=tensor([[1.0, 3]])))
+    loss, (_, q, *_), _ = learner.update(
+        one_transition([0], reward=2, discount=0, weights=tensor([[1.0, 3]]))
+    )
     assert q.flatten().tolist() == pytest.approx([2, 2.6])
     assert loss.item() == pytest.approx(math.log(2) - 3 * math.log(0.2 * 0.8) / 2)
 

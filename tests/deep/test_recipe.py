@@ -82,7 +82,9 @@ def test_offset_heads_add_to_the_histograms_mean_and_keep_their_weighted_loss():
         heads.logits.bias.copy_(tensor([0.5, 0.5, 0.2, 0.8]).log())
         heads.offsets.bias.copy_(tensor([0, 0, -0.1, 0.4]))
     # A target of 2 lies on the edge between the two bins, whose centres are 1 and 3.
-    loss, (_, q, *_), _ = learner.update(one_transition([0], reward=2, discount=0, weights=tensor([[1.0, 3]])))
+    loss, (_, q, *_), _ = learner.update(
+        one_transition([0], reward=2, discount=0, weights=tensor([[1.0, 3]]))
+    )
     assert q.flatten().tolist() == pytest.approx([2.5, 3])
     assert loss.item() == pytest.approx(1 * 0.5**2 + 3 * 1**2 - 2 * np.log(0.2 * 0.8) / 2)
 
@@ -135,14 +137,14 @@ def test_the_spread_priority_is_the_histograms_deviation_beyond_its_smoothing():
 
 
 def test_a_return_ends_before_its_actions_have_lost_more_than_the_tolerance():
-    settings = {"num_envs": 1, "n_step": 4, "discount": 1, "replay_steps": 45}
+    settings = {"num_envs": 1, "n_step": 4, "n_step_tolerance": 0.5, "discount": 1, "replay_steps": 45}
     trainer = trainer_for(partial(Scripted, (99,), (1,) * 99), **COLLECTS | settings)
     replay = trainer.replay
     replay.gaps.fill_(9)
     for _ in range(90):  # every step that is left has replaced an older one, and its gap
         trainer.step()
     slots = replay.slots()[:6]
-    replay.gaps[slots], replay.gap_tolerance = tensor([5, 0.2, 0.2, 0.2, 0.6, 0]), tensor(0.5)
+    replay.gaps[slots] = tensor([5, 0.2, 0.2, 0.2, 0.6, 0])
     batch = replay.gather(slots)
     assert batch.rewards.flatten().tolist() == batch.lengths.flatten().tolist() == [3, 3, 2, 1, 4, 4]
     steps = (each.view(torch.float32)[:, -1, 2:] for each in (batch.next_states, batch.states))

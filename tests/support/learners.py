@@ -45,7 +45,7 @@ def setup_for(network, agent, settings, frame_stack=1):
     """With an empty replay buffer on the network's device."""
     shape = replay_shape(agent, settings, network.spec, envs=2, frame_stack=frame_stack)
     replay, rng = (
-        Replay(shape, settings.n_step, network.device),
+        Replay(shape, settings.n_step, network.device, settings.n_step_tolerance),
         np.random.default_rng(0),
     )
     return Setup(
