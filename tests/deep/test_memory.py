@@ -182,7 +182,9 @@ def test_an_export_plays_whole_episodes_as_the_agent_does(recalling, tmp_path, s
     else:
         module = torch.export.load(path).module()
         run = lambda *inputs: [each.numpy() for each in module(*map(torch.tensor, inputs))]  # noqa: E731
-    env, player, mask = Recall(), recalling.player(), np.ones((1, 2), np.int8)
+    agent = bayes_ucbdqn.load(recalling.folder)
+    agent.network.autocast = False  # an export computes in float32
+    env, player, mask = Recall(), agent.player(), np.ones((1, 2), np.int8)
     for seed in range(4):
         (seen, _), reward, ended = env.reset(seed=seed), 1.0, False
         state, expected = np.zeros((1, 129), np.float32), player.start(seen, mask[0])

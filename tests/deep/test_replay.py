@@ -175,4 +175,5 @@ def test_the_announced_size_is_the_allocated_one():
         AGENTS["bayes-ucbdqn"], trainer.settings, trainer.network.spec, envs=2, frame_stack=1
     )
     allocated = sum(ring.rows.nbytes for ring in trainer.replay.rings.values())
-    assert shape.nbytes == pytest.approx(allocated + trainer.replay._next.nbytes, rel=1e-3)
+    derived = trainer.replay._next, trainer.replay.distances, trainer.replay.gaps
+    assert shape.nbytes == pytest.approx(allocated + sum(each.nbytes for each in derived), rel=1e-3)

@@ -48,6 +48,11 @@ class Memory(nn.Module):
     def __init__(self, features: int, actions: int, tape_rows: int) -> None:
         super().__init__()
         self.actions = actions
+        self.narrow = nn.Sequential()
+        if features > 2 * self.size:  # those of an image
+            self.narrow.extend([nn.Linear(features, self.size), nn.LayerNorm(self.size), nn.ReLU()])
+            features = self.size
+        self.feature_count = features + self.size
         self.values = nn.Linear(features + actions + 2, self.size, bias=False)
         self.gates = nn.Linear(features + actions + 2, 2 * _GROUPS)
         lifetimes = torch.tensor(_LIFETIMES, dtype=torch.float64).view(-1, 1, 1)
@@ -60,6 +65,7 @@ class Memory(nn.Module):
 
     def forward(self, features: Tensor, history: Carry | Tape, rewards: Tensor) -> tuple[Tensor, Tensor]:
         """The longer features, and the state h as (rows, G, C). `rewards` are the history's, of about 1."""
+        features = self.narrow(features)
         actions = history.actions.unsqueeze(1) == torch.arange(NO_ACTION, self.actions, device=rewards.device)
         seen = torch.cat([features, *(x.to(features.dtype) for x in (actions, rewards.unsqueeze(1)))], dim=1)
         values = self.values(seen).unflatten(1, (_GROUPS, -1)).transpose(0, 1)

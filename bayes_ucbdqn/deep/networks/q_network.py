@@ -37,7 +37,7 @@ class _Pass(NamedTuple):
 
 
 class Ensemble(nn.Module):
-    """A torso for each image, or for the vector if there is no image, and then the heads."""
+    """A torso for each image, or for the vector if there is no image, then any memory, and the heads."""
 
     def __init__(
         self,
@@ -46,9 +46,8 @@ class Ensemble(nn.Module):
         settings: AgentSettings,
         torso: Torso,
         head: Head,
-        remembered: int = 0,
+        recurrent: bool = False,
     ) -> None:
-        """`remembered` further features reach the heads from a memory."""
         super().__init__()
         shapes = [tuple(each.shape[1:]) for each in example]
         shaped = [shape for shape in shapes if len(shape) == 3] or shapes
@@ -59,7 +58,9 @@ class Ensemble(nn.Module):
         except Exception as error:
             reason = f"{type(error).__name__}: {error}"
             raise InputError(f"the torso {settings.torso} fails on inputs {shaped}: {reason}") from error
-        features = nn.functional.pad(features, (0, remembered))
+        self.memory = Memory(features.shape[1], actions, settings.batch_size) if recurrent else None
+        if self.memory is not None:
+            features = features.new_zeros(1, self.memory.feature_count)
         self.feature_count = features.shape[1]
         self.heads = head(self.feature_count, actions, settings).eval()
         if head is not usual_heads:
@@ -110,10 +111,7 @@ class QNetwork(nn.Module):
         example = unpack(torch.zeros(1, frame_stack, spec.observation_bytes, dtype=torch.uint8), spec)
         self._sibling = partial(Ensemble, example, torso=torso)
         ensemble = partial(Ensemble, example, spec.actions, settings, torso, head or usual_heads)
-        self.trained = ensemble(remembered=Memory.size * settings.recurrent)
-        self.memory = None
-        if settings.recurrent:
-            self.memory = Memory(self.feature_count - Memory.size, spec.actions, settings.batch_size)
+        self.trained = ensemble(recurrent=settings.recurrent)
         self._clips_rewards = settings.clip_rewards
         self.prior = ensemble().requires_grad_(False) if settings.prior_scale else None
         self.normalizer = None
@@ -245,11 +243,11 @@ class QNetwork(nn.Module):
     def _layers(self, inputs: list[Tensor], history: Carry | Tape | None) -> _Pass:
         features = self.trained.features(inputs)
         state = features[:, :0]
-        if self.memory is not None:
+        if (memory := self.trained.memory) is not None:
             if history is None:
                 raise RunError("a recurrent network needs a history. In a part, that is `batch.tape`")
             rewards = history.rewards.clamp(-1, 1) if self._clips_rewards else history.rewards
-            features, state = self.memory(features, history, (rewards / self.reward_scale).tanh())
+            features, state = memory(features, history, (rewards / self.reward_scale).tanh())
         if isinstance(history, Tape):
             features = features.index_select(0, history.rows)
             inputs = [each.index_select(0, history.rows) for each in inputs if self.prior is not None]

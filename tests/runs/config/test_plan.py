@@ -107,7 +107,7 @@ def test_schedules_follow_the_length_unless_they_are_set_or_published():
     assert schedules("CartPole-v1", frames="1M") == [1_000, 100_000, 1_000_000, 250_000]
     assert schedules("CartPole-v1", frames=5_000, epsilon_decay_frames=7, replay_steps=999)[1::2] == [7, 999]
     assert [config_for("CartPole-v1", frames=n).update_period_frames for n in (100, 20_000, 10**6)] == [
-        4,
+        8,
         10,
         32,
     ]

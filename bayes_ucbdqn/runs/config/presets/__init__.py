@@ -48,7 +48,7 @@ def read_preset(name: str, agent: Agent, tables: Sequence[str] = ()) -> dict[str
     if name not in preset_names():
         raise unknown_name("preset", name, preset_names())
     own = read_table(name)
-    sources = [read_table("recipe"), own] if own.pop("recipe", False) else [own]
+    sources = [read_table("recipe"), own] if own.get("recipe") else [own]
     values = merge(*(layer for each in sources for layer in (each, *(each.get(key, {}) for key in tables))))
     values = {key: value for key, value in values.items() if key not in _TABLES}
     tuning = values.pop("agents", {}).get(agent.tuned_as, {})
@@ -65,6 +65,7 @@ def fitted_to_length(
     values = dict(preset)
     if values.pop("published", False):
         return values
+    most_speed_up = _MOST_SPEED_UP if values.pop("recipe", False) else 1
     shares = {key: float(v[:-1]) / 100 for key, v in values.items() if isinstance(v, str) and v.endswith("%")}
     asked = validate(Config, {key: v for key, v in values.items() if key not in shares} | dict(chosen))
     values |= {key: max(1, round(share * asked.frames)) for key, share in shares.items()}
@@ -75,7 +76,7 @@ def fitted_to_length(
     return values | {
         "learning_starts_frames": min(asked.learning_starts_frames, int(_LONGEST_WARM_UP * asked.frames)),
         "update_period_frames": min(
-            period, max(asked.frames // _FEWEST_UPDATES, period // _MOST_SPEED_UP, 1)
+            period, max(asked.frames // _FEWEST_UPDATES, period // most_speed_up, 1)
         ),
         "replay_steps": min(asked.replay_steps, needed),
     }
