@@ -50,6 +50,9 @@ class CountBonus(Bonus):
     def observe(self, step: Experience) -> dict[str, np.ndarray]:
         return super().observe(step) | self.counts.observe(step)
 
+    def abandon_episodes(self) -> None:
+        self.counts.abandon_episodes()
+
     def revise(self, batch: Batch) -> Batch:
         return self._with_bonus(batch, self.counts.novelty(batch))
 

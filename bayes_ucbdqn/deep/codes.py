@@ -48,13 +48,13 @@ class PieceCoder:
         codes, whole = [], []
         for number, values in enumerate(self._spec.arrays(observations)):
             fine, coarse = self._levels(number, values)
-            codes.append(_hash(_grouped(fine), _PIECE_BITS))
+            codes.append(hash_groups(_grouped(fine), _PIECE_BITS))
             if not _is_screen(self._spec.components[number]):
                 whole.append(coarse.reshape(len(observations), -1))
         together = (
             np.concatenate(whole, axis=1)[:, None] if whole else np.zeros((len(observations), 1, 1), int)
         )
-        placed = np.concatenate([*codes, _hash(together, _WHOLE_BITS)], axis=1) + self._starts
+        placed = np.concatenate([*codes, hash_groups(together, _WHOLE_BITS)], axis=1) + self._starts
         return placed if self._ranges.are_known else np.full_like(placed, BLANK)
 
     def _levels(self, number: int, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -155,7 +155,7 @@ def _grouped(levels: np.ndarray) -> np.ndarray:
     return np.pad(levels, ((0, 0), (0, -pieces % _MOST_PIECES), (0, 0))).reshape(count, _MOST_PIECES, -1)
 
 
-def _hash(groups: np.ndarray, bits: int) -> np.ndarray:
+def hash_groups(groups: np.ndarray, bits: int) -> np.ndarray:
     """Whole numbers (..., G) as one number below 2^bits for each group."""
     mixed = (groups.astype(np.uint64) + 1) * _odd_numbers(groups.shape[-1])
     mixed ^= mixed >> 29

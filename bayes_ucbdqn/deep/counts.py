@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from bayes_ucbdqn.common.env_spec import EnvSpec
-from bayes_ucbdqn.deep.codes import BLANK, MOST_KEYS, KeyCoder, PieceCoder
+from bayes_ucbdqn.deep.codes import BLANK, MOST_KEYS, KeyCoder, PieceCoder, hash_groups
 from bayes_ucbdqn.deep.devices import upload
 from bayes_ucbdqn.deep.part import Experience, Setup
 from bayes_ucbdqn.deep.replay import Batch
@@ -17,6 +17,41 @@ from bayes_ucbdqn.deep.settings import AgentSettings
 # Below this share of the usual rarity a state earns nothing, so that merely staying alive pays little.
 _FAMILIAR = 0.8
 _FADED = 0.1
+_VISIT_BITS = 16
+_SHARE_STEPS = 2_000  # over which the share of first visits is averaged
+
+
+class FirstVisits(nn.Module):
+    """Tells whether an observation is new in its episode, by a table of fixed size for each env."""
+
+    share: Tensor  # of the latest steps that were first visits
+
+    def __init__(self, envs: int) -> None:
+        super().__init__()
+        self._seen = np.zeros((envs, 2**_VISIT_BITS), bool)
+        self.register_buffer("share", torch.ones(()))
+        self._share = 1.0
+
+    def forward(self, codes: np.ndarray, ended: np.ndarray) -> np.ndarray:
+        """(E,), for the codes (E, pieces) of the observations that a step led to."""
+        places = np.arange(len(codes)), hash_groups(codes, _VISIT_BITS)
+        is_first = ~self._seen[places]
+        self._seen[places] = True
+        self.forget(ended)
+        self._share += (np.count_nonzero(is_first) - len(codes) * self._share) / (_SHARE_STEPS + len(codes))
+        self.share.fill_(self._share)
+        return is_first
+
+    def forget(self, envs: np.ndarray | slice = slice(None)) -> None:
+        self._seen[envs] = False
+
+    def get_extra_state(self) -> Any:
+        return [np.flatnonzero(self._seen), self._share]
+
+    def set_extra_state(self, state: Any) -> None:
+        self.forget()
+        seen, self._share = state
+        self._seen.put(np.asarray(seen), True)
 
 
 class Counts(nn.Module):
@@ -34,6 +69,7 @@ class Counts(nn.Module):
         self.register_buffer("reciprocals", torch.zeros(self._coder.size), persistent=False)
         self.register_buffer("usual_rarity", torch.ones(()))
         self.steps = self.distinct = 0
+        self.visits = FirstVisits(setup.envs) if setup.settings.first_visits_only else None
 
     @staticmethod
     def fields(field: str, settings: AgentSettings, spec: EnvSpec) -> dict[str, int]:
@@ -42,7 +78,14 @@ class Counts(nn.Module):
 
     def observe(self, step: Experience) -> dict[str, np.ndarray]:
         """The value of that field. An ended game has nothing more to show, so it is never rare."""
-        return {self._field: np.where(step.terminated[:, None], BLANK, self.add(step.next_rows))}
+        codes, is_blank = self.add(step.next_rows), step.terminated
+        if self.visits is not None:
+            is_blank = is_blank | ~self.visits(codes, step.ended)
+        return {self._field: np.where(is_blank[:, None], BLANK, codes)}
+
+    def abandon_episodes(self) -> None:
+        if self.visits is not None:
+            self.visits.forget()
 
     def add(self, observations: np.ndarray) -> np.ndarray:
         """Counts the observations (E, observation_bytes), and returns their codes (E, pieces)."""
@@ -64,8 +107,10 @@ class Counts(nn.Module):
 
     def novelty(self, batch: Batch) -> Tensor:
         """How much rarer than usual each transition is, (N, 1). Its two ends stand for all of its steps."""
+        # Where most steps are revisits, staying alive pays little anyway, and any first visit may count.
+        familiar = _FAMILIAR if self.visits is None else _FAMILIAR * self.visits.share
         first, last = (
-            (self.rarity(batch.fields[name]) / self.usual_rarity - _FAMILIAR).relu_()
+            (self.rarity(batch.fields[name]) / self.usual_rarity - familiar).relu_()
             for name in (self._field, f"next_{self._field}")
         )
         return (first + last * (batch.discounts[:, :1] > 0)) / 2

@@ -217,6 +217,10 @@ class RarePrior(OptimisticPrior):
         weights = self.setup.rng.standard_exponential((len(step.actions), self.settings.heads))
         return self.counts.observe(step) | {"prior_weights": weights}
 
+    def abandon_episodes(self) -> None:
+        super().abandon_episodes()
+        self.counts.abandon_episodes()
+
     def mixture(self, batch: Batch) -> Mixture:
         weight = batch.fields["prior_weights"] * self.mass(self.counts.novelty(batch), batch)
         self.report("explore/prior_share", weight / (weight + 1 - batch.discounts).clamp_min(1e-9))

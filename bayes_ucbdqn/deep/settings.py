@@ -43,6 +43,9 @@ class AgentSettings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False)
         le=1,
         description="`rare`: the prior's weight in a step, per unit of novelty. The data's is 1.",
     )
+    first_visits_only: bool = Field(
+        default=False, description="`rare`, `count-dqn`: a state is novel only once in each episode."
+    )
     novelty_key: str = Field(
         default="",
         description="`module:function` from an observation to what is counted: a value, or a list of values.",

@@ -58,6 +58,7 @@ MEANT_WHEN_MISSING: dict[str, Any] = {
     "n_step_tolerance": 0.0,
     "priority_by": "error",
     "recurrent": False,
+    "first_visits_only": False,
 }
 _OFTEN_LEFT_OUT = {"env", "agent", "preset", "seed", "frames"}  # of a config.toml that is used again
 

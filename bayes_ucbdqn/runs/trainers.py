@@ -26,7 +26,7 @@ from bayes_ucbdqn.runs.resources import Resources
 from bayes_ucbdqn.runs.seeds import stream
 
 # The checksum of `deep` as it was last tested. No check could see every schedule that an edit may add.
-REPLAYABLE_SOURCE = "c2dae911bb0698c4"
+REPLAYABLE_SOURCE = "f951577141232f8e"
 
 Kind = TypeVar("Kind", bound=Trainer)
 

@@ -13,7 +13,7 @@ from bayes_ucbdqn.deep.settings import AgentSettings
 from bayes_ucbdqn.envs.observations import describe
 from tests.support.envs import Corridor, Cue
 from tests.support.learners import one_transition
-from tests.support.runs import curves, tiny_run, trainer_for
+from tests.support.runs import curves, store_step, tiny_run, trainer_for
 
 RARE = {"pseudo_targets": "rare", "learning_starts_frames": 10**9}
 
@@ -178,3 +178,16 @@ def test_novelty_fades_to_a_tenth(agent, name):
         for _ in range(8):
             trainer.step()
     assert weights == pytest.approx([1, 0.6, 0.2, 0.1])
+
+
+def test_a_state_is_novel_only_on_its_first_visit_in_each_episode():
+    env = partial(Cue, spaces.Discrete(9), lambda _: 0)
+    trainer = trainer_for(env, **RARE | {"first_visits_only": True, "num_envs": 1, "n_step": 1})
+    for state, truncated in (1, False), (2, False), (1, False), (2, True), (1, False), (1, False):
+        trainer.envs.stacks[0] = trainer.network.spec.pack(state)
+        store_step(trainer, 0, 0.0, truncated=truncated)
+    counts, batch = trainer.parts.prior.counts, trainer.replay.gather(trainer.replay.slots())
+    # State 1 was seen four times and state 2 twice. Each is two pieces: its entry, and the whole.
+    rarities = tensor([2 / 4, 2 / 2, 0, 0, 2 / 4, 0]).sqrt() / (4 / 6) ** 0.5
+    counts.visits.share.fill_(0.5)
+    torch.testing.assert_close(counts.novelty(batch).flatten(), (rarities - 0.4).relu())

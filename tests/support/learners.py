@@ -15,6 +15,7 @@ ALL_ON = {
     "epsilon_hold_steps": 20,
     "novelty_decay_frames": 2000,
     "self_imitation": True,
+    "first_visits_only": True,
     "dueling": True,
     "layer_norm": True,
     "loss": "hl-gauss",

@@ -75,9 +75,7 @@ def fitted_to_length(
     )
     return values | {
         "learning_starts_frames": min(asked.learning_starts_frames, int(_LONGEST_WARM_UP * asked.frames)),
-        "update_period_frames": min(
-            period, max(asked.frames // _FEWEST_UPDATES, period // most_speed_up, 1)
-        ),
+        "update_period_frames": min(period, max(asked.frames // _FEWEST_UPDATES, period // most_speed_up, 1)),
         "replay_steps": min(asked.replay_steps, needed),
     }
 
