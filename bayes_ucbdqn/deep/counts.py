@@ -38,7 +38,7 @@ class FirstVisits(nn.Module):
         is_first = ~self._seen[places]
         self._seen[places] = True
         self.forget(ended)
-        self._share += (np.count_nonzero(is_first) - len(codes) * self._share) / (_SHARE_STEPS + len(codes))
+        self._share += (is_first.sum().item() - len(codes) * self._share) / (_SHARE_STEPS + len(codes))
         self.share.fill_(self._share)
         return is_first
 

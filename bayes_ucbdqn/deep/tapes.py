@@ -1,7 +1,7 @@
 """The sampler of a recurrent agent, which lays stretches of episodes end to end on a tape."""
 
 from collections.abc import Iterator
-from itertools import islice
+from itertools import chain, islice, repeat
 
 import numpy as np
 import torch
@@ -38,32 +38,26 @@ class TapeSampler(Sampler):
         return Tape(*map(self.get_buffer, Tape._fields))
 
     def forward(self, count: int) -> Tensor:
-        # For each row: its step, the step before its state, and whether that is the state after the step.
-        steps: list[int] = []
-        before: list[int] = []
-        firsts, afters, learnt = [], [], list[int]()
-        for start, length in self._stretches(count):
-            if len(steps) >= count:
-                break
-            history = list(islice(self.setup.replay.earlier(start), self._reach + 1))[::-1]
-            previous = history.pop(0) if len(history) > self._reach else _NONE
-            ahead = self.setup.replay.later(start, length + self.settings.n_step)
-            firsts.append(len(steps))
-            learnt += range(len(steps) + len(history), len(steps) + len(history) + min(length, len(ahead)))
-            steps += history + ahead
-            before += [previous, *history, *ahead[:-1]]
-            if len(ahead) < length + self.settings.n_step:  # no step begins at the last state
-                afters.append(len(steps))
-                steps.append(ahead[-1])
-                before.append(ahead[-1])
+        # For each row: its step, the step before its state, and the flags `is_after` and `follows`.
+        table: list[tuple[int, int, bool, bool]] = []
+        learnt: list[int] = []
+        replay, n_step, stretches = self.setup.replay, self.settings.n_step, self._stretches(count)
+        while len(table) < count:
+            start, length = next(stretches)
+            history = list(islice(replay.earlier(start), self._reach + 1))[::-1]
+            before = history.pop(0) if len(history) > self._reach else _NONE
+            ahead, first = replay.later(start, length + n_step), len(table) + len(history)
+            learnt += range(first, min(first + min(length, len(ahead)), count - n_step))
+            steps = history + ahead
+            table.append((steps[0], before, False, False))
+            table += zip(steps[1:], steps, repeat(False), repeat(True))
+            if len(ahead) < length + n_step:  # no step begins at the last state, so it is that after a step
+                table.append((steps[-1], steps[-1], True, True))
 
-        rows = np.array(learnt)
-        rows = rows[rows < count - self.settings.n_step]
-        rows = np.append(rows, self.setup.rng.choice(rows, count - len(rows)))  # the batch has a fixed size
-        is_first, is_after = np.zeros((2, len(steps)), bool)
-        is_first[firsts] = is_after[afters] = True
-        self._fill(*(np.array(each[:count]) for each in (steps, before, is_after, ~is_first)), rows)
-        return torch.from_numpy(np.array(steps)[rows])
+        columns = np.fromiter(chain.from_iterable(table), np.int64, 4 * count).reshape(count, 4).T
+        rows = np.append(learnt, self.setup.rng.choice(learnt, count - len(learnt)))  # a batch has one size
+        self._fill(upload(torch.from_numpy(columns.copy()), replay.device), torch.from_numpy(rows))
+        return torch.from_numpy(columns[0, rows])
 
     def revise(self, batch: Batch) -> Batch:
         return batch._replace(tape=self.tape)
@@ -82,19 +76,16 @@ class TapeSampler(Sampler):
             lengths = np.where(is_first[chosen], rng.integers(reach, size=chosen.sum()) + 1, reach)
             yield from zip(slots[chosen].tolist(), lengths.tolist(), strict=True)
 
-    def _fill(
-        self, steps: np.ndarray, before: np.ndarray, after: np.ndarray, follows: np.ndarray, rows: np.ndarray
-    ) -> None:
-        replay = self.setup.replay
-        own, previous, is_after = (upload(torch.from_numpy(x), replay.device) for x in (steps, before, after))
-        own, earlier, is_first = replay.columns(own), replay.columns(previous.clamp_min(0)), previous == _NONE
+    def _fill(self, columns: Tensor, rows: Tensor) -> None:
+        replay, (steps, before, is_after, follows) = self.setup.replay, columns
+        own, earlier, is_first = replay.columns(steps), replay.columns(before.clamp_min(0)), before == _NONE
         rewards = earlier["rewards"].view(torch.float32) - earlier["shaping"].view(torch.float32)
         tape = Tape(
-            states=replay.observations_at(own["next_states"].where(is_after.unsqueeze(1), own["states"])),
+            states=replay.observations_at(own["next_states"].where(is_after.bool()[:, None], own["states"])),
             actions=earlier["actions"][:, 0].masked_fill(is_first, NO_ACTION),
             rewards=rewards[:, 0].masked_fill(is_first, 0),
-            follows=torch.from_numpy(follows),
-            rows=torch.from_numpy(rows),
+            follows=follows,
+            rows=rows,
         )
         for kept, new in zip(self.tape, tape, strict=True):
             kept.copy_(upload(new, kept.device))

@@ -14,7 +14,7 @@ from torch.utils._pytree import tree_leaves
 
 from bayes_ucbdqn.common.env_spec import Component, EnvSpec
 from bayes_ucbdqn.deep import AGENTS, Agent, mean
-from bayes_ucbdqn.deep.actor import Actor
+from bayes_ucbdqn.deep.actor import actor_kind
 from bayes_ucbdqn.deep.networks.inputs import unpack
 from bayes_ucbdqn.deep.networks.layers import WideLinear
 from bayes_ucbdqn.deep.networks.q_network import QNetwork
@@ -167,15 +167,15 @@ def traces_on_meta(agent, **overrides):
     setup = setup_for(network, agent, settings, frame_stack=4)
     with patch.object(Trainer, "_try_views"):  # which reads values
         trainer = Trainer(agent, setup, lambda role: setup.rng)
-    actor = Actor(network, agent.act, settings, stream(0, "actor"), envs=2)
+    actor = actor_kind(settings)(network, agent.act, settings, stream(0, "actor"), envs=2)
     slots = torch.zeros(32, dtype=torch.long, device=META)
     stacks = torch.zeros(2, 4, spec.observation_bytes, dtype=torch.uint8, device=META)
-    traces = []
+    carry, traces = network.first_carry(2) if settings.recurrent else (), []
     for _ in range(3):
         with Trace() as trace:
             trainer.update(slots)
             trainer.learner.update_target()
-            actor.greedy(stacks)
+            actor.greedy(stacks, *carry)
         traces.append(trace.operations)
     return traces[1:]  # a graph, too, is captured only after some eager calls
 
@@ -187,6 +187,7 @@ def traces_on_meta(agent, **overrides):
         ("bayes-ucbdqn", {"head_layout": "separate", "optimizer": "rmsprop", "loss": "squared"}),
         ("bayes-ucbdqn", ALL_ON),
         ("bayes-ucbdqn", RECIPE),
+        ("bayes-ucbdqn", RECIPE | {"recurrent": True, "prior_scale": 1}),
         ("bayes-ucbdqn", ALL_ON | {"head_layout": "separate", "optimizer": "rmsprop"}),
         ("bayes-ucbdqn", {"prior_scale": 1, "torso": "small", "normalize_observations": True}),
     ],

@@ -28,7 +28,6 @@ PLAIN = {
     "n_step_tolerance": 0,
     "priority_by": "error",
     "random_shift": 0,
-    "first_visits_only": False,
     "epsilon_hold_steps": 1,
 }
 # The ring wraps, episodes end, and targets are copied, all within a second.
