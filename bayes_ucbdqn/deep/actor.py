@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bayes_ucbdqn.deep.devices import upload
+from bayes_ucbdqn.deep.devices import CPU, upload
 from bayes_ucbdqn.deep.networks.memory import Carry
 from bayes_ucbdqn.deep.networks.q_network import QNetwork
 from bayes_ucbdqn.deep.noise import GREEDY, epsilon_greedy
@@ -86,7 +86,7 @@ class RecurrentActor(Actor):
 
     def __init__(self, network: QNetwork, *others: Any, envs: int, **named: Any) -> None:
         super().__init__(network, *others, envs=envs, **named)
-        self._blank = [each.cpu().numpy() for each in network.first_carry(envs)]
+        self._blank = [each.numpy() for each in Carry.first(envs, CPU)]
         self._carry = [each.copy() for each in self._blank]
 
     @torch.no_grad()

@@ -18,19 +18,14 @@ from bayes_ucbdqn.deep.settings import AgentSettings
 _FAMILIAR = 0.8
 _FADED = 0.1
 _VISIT_BITS = 16
-_SHARE_STEPS = 2_000  # over which the share of first visits is averaged
 
 
 class FirstVisits(nn.Module):
     """Tells whether an observation is new in its episode, by a table of fixed size for each env."""
 
-    share: Tensor  # of the latest steps that were first visits
-
     def __init__(self, envs: int) -> None:
         super().__init__()
         self._seen = np.zeros((envs, 2**_VISIT_BITS), bool)
-        self.register_buffer("share", torch.ones(()))
-        self._share = 1.0
 
     def forward(self, codes: np.ndarray, ended: np.ndarray) -> np.ndarray:
         """(E,), for the codes (E, pieces) of the observations that a step led to."""
@@ -38,20 +33,17 @@ class FirstVisits(nn.Module):
         is_first = ~self._seen[places]
         self._seen[places] = True
         self.forget(ended)
-        self._share += (is_first.sum().item() - len(codes) * self._share) / (_SHARE_STEPS + len(codes))
-        self.share.fill_(self._share)
         return is_first
 
     def forget(self, envs: np.ndarray | slice = slice(None)) -> None:
         self._seen[envs] = False
 
-    def get_extra_state(self) -> Any:
-        return [np.flatnonzero(self._seen), self._share]
+    def get_extra_state(self) -> np.ndarray:
+        return np.flatnonzero(self._seen)
 
     def set_extra_state(self, state: Any) -> None:
         self.forget()
-        seen, self._share = state
-        self._seen.put(np.asarray(seen), True)
+        self._seen.put(np.asarray(state), True)
 
 
 class Counts(nn.Module):
@@ -107,8 +99,7 @@ class Counts(nn.Module):
 
     def novelty(self, batch: Batch) -> Tensor:
         """How much rarer than usual each transition is, (N, 1). Its two ends stand for all of its steps."""
-        # Where most steps are revisits, staying alive pays little anyway, and any first visit may count.
-        familiar = _FAMILIAR if self.visits is None else _FAMILIAR * self.visits.share
+        familiar = _FAMILIAR if self.visits is None else 0  # first visits alone do not pay for staying alive
         first, last = (
             (self.rarity(batch.fields[name]) / self.usual_rarity - familiar).relu_()
             for name in (self._field, f"next_{self._field}")

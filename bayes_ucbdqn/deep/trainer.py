@@ -18,6 +18,7 @@ from bayes_ucbdqn.deep.diagnostics import Diagnostics
 from bayes_ucbdqn.deep.equations import action_gaps
 from bayes_ucbdqn.deep.graphs import Graph, checked
 from bayes_ucbdqn.deep.learner import Learner
+from bayes_ucbdqn.deep.networks.memory import Carry
 from bayes_ucbdqn.deep.noise import epsilon_at
 from bayes_ucbdqn.deep.optimizers import learning_rate_at
 from bayes_ucbdqn.deep.part import Experience, Setup
@@ -168,7 +169,7 @@ class Trainer:
         network = self.network
         shape = (1, *self.replay.step_dtype["states"].shape, network.spec.observation_bytes)
         inputs = network.unpack(torch.zeros(shape, dtype=torch.uint8, device=network.device))
-        q, _ = network.step(inputs, network.first_carry(1))
+        q, _ = network.step(inputs, Carry.first(1, network.device))
         for view in agent.act, agent.target, agent.evaluate:
             require_defined(view, q, per_head(view, q, self.settings))
 

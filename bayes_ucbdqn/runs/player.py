@@ -50,9 +50,9 @@ class Player:
             self._actions[:] = self._spec.action_index(action)
 
     def values(self, observations: Any) -> np.ndarray:
-        """Q-values (batch, heads, actions) at the first step of episodes."""
+        """Q-values (batch, heads, actions) of an agent without a memory."""
         stacks = self._packed(_one_by_one(observations, self._spec))
-        return self._step(stacks, self._network.first_carry(len(stacks)))[0].cpu().numpy()
+        return self._step(stacks, None)[0].cpu().numpy()
 
     def _one(self, observation: Any, reward: float, starts: bool, mask: Any) -> Any:
         [action] = self._choose([observation], reward, starts, [mask])
@@ -72,19 +72,19 @@ class Player:
 
     @torch_defaults()
     @torch.no_grad()
-    def _step(self, stacks: np.ndarray, carry: Carry) -> tuple[Tensor, Tensor]:
+    def _step(self, stacks: np.ndarray, carry: Carry | None) -> tuple[Tensor, Tensor]:
         network = self._network
         return network.step(network.unpack(torch.from_numpy(stacks).to(network.device)), carry)
 
     def _carry(self, envs: int, rewards: Any, starts: Any) -> Carry:
         if starts is True:
-            return self._network.first_carry(envs)
+            return Carry.first(envs, self._network.device)
         with _as_bad_input():
             rewards, starts = as_numbers(rewards, "a reward"), as_numbers(starts, "starts").astype(bool)
         if {rewards.shape, starts.shape} - {(), (envs,)} or not np.isfinite(rewards).all():
             raise InputError(f"{envs} observation(s) need as many finite rewards, and as many starts")
         if starts.all():
-            return self._network.first_carry(envs)
+            return Carry.first(envs, self._network.device)
         if self._state is None or len(self._state) != envs:
             raise InputError(
                 f"the player has begun {len(self._actions)} episode(s), and cannot go on with {envs}. "

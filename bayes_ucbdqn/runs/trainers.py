@@ -26,7 +26,7 @@ from bayes_ucbdqn.runs.resources import Resources
 from bayes_ucbdqn.runs.seeds import stream
 
 # The checksum of `deep` as it was last tested. No check could see every schedule that an edit may add.
-REPLAYABLE_SOURCE = "f951577141232f8e"
+REPLAYABLE_SOURCE = "4ef4b89ae7203884"
 
 Kind = TypeVar("Kind", bound=Trainer)
 

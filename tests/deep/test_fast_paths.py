@@ -17,6 +17,7 @@ from bayes_ucbdqn.deep import AGENTS, Agent, mean
 from bayes_ucbdqn.deep.actor import actor_kind
 from bayes_ucbdqn.deep.networks.inputs import unpack
 from bayes_ucbdqn.deep.networks.layers import WideLinear
+from bayes_ucbdqn.deep.networks.memory import Carry
 from bayes_ucbdqn.deep.networks.q_network import QNetwork
 from bayes_ucbdqn.deep.networks.torsos import find_torso, small
 from bayes_ucbdqn.deep.settings import AgentSettings
@@ -170,7 +171,7 @@ def traces_on_meta(agent, **overrides):
     actor = actor_kind(settings)(network, agent.act, settings, stream(0, "actor"), envs=2)
     slots = torch.zeros(32, dtype=torch.long, device=META)
     stacks = torch.zeros(2, 4, spec.observation_bytes, dtype=torch.uint8, device=META)
-    carry, traces = network.first_carry(2) if settings.recurrent else (), []
+    carry, traces = Carry.first(2, META) if settings.recurrent else (), []
     for _ in range(3):
         with Trace() as trace:
             trainer.update(slots)

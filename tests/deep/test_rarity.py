@@ -189,5 +189,4 @@ def test_a_state_is_novel_only_on_its_first_visit_in_each_episode():
     counts, batch = trainer.parts.prior.counts, trainer.replay.gather(trainer.replay.slots())
     # State 1 was seen four times and state 2 twice. Each is two pieces: its entry, and the whole.
     rarities = tensor([2 / 4, 2 / 2, 0, 0, 2 / 4, 0]).sqrt() / (4 / 6) ** 0.5
-    counts.visits.share.fill_(0.5)
-    torch.testing.assert_close(counts.novelty(batch).flatten(), (rarities - 0.4).relu())
+    torch.testing.assert_close(counts.novelty(batch).flatten(), rarities)

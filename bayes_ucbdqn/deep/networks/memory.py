@@ -26,6 +26,12 @@ class Carry(NamedTuple):
     actions: Tensor  # (E,)
     rewards: Tensor  # (E,)
 
+    @classmethod
+    def first(cls, envs: int, device: torch.device) -> "Carry":
+        """What comes before an episode's first step."""
+        zeros = torch.zeros(envs, device=device)
+        return cls(zeros.new_zeros(envs, Memory.size), zeros.long() + NO_ACTION, zeros)
+
 
 class Tape(NamedTuple):
     """Stretches of episodes, laid end to end as T rows."""

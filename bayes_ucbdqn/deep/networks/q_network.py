@@ -12,7 +12,7 @@ from bayes_ucbdqn.common.plugins import is_reference, reference_to
 from bayes_ucbdqn.deep.networks.heads import Head, LinearHeads, OffsetHeads, SeparateHeads, usual_heads
 from bayes_ucbdqn.deep.networks.inputs import one_hot_offsets, one_hot_places, unpack
 from bayes_ucbdqn.deep.networks.layers import LookupLinear
-from bayes_ucbdqn.deep.networks.memory import NO_ACTION, Carry, Memory, Tape
+from bayes_ucbdqn.deep.networks.memory import Carry, Memory, Tape
 from bayes_ucbdqn.deep.networks.normalizer import ImageScaler, Normalizer
 from bayes_ucbdqn.deep.networks.torsos import Torso
 from bayes_ucbdqn.deep.scales import PEAK_RATIO
@@ -203,11 +203,6 @@ class QNetwork(nn.Module):
         """Q-values at the next step of E episodes, and the memory's new state."""
         _, outputs, state = self._pass(inputs, carry)
         return self._q_values(outputs), state.flatten(1)
-
-    def first_carry(self, envs: int) -> Carry:
-        """What comes before an episode's first step."""
-        zeros = torch.zeros(envs, device=self.device)
-        return Carry(zeros.new_zeros(envs, Memory.size), zeros.long() + NO_ACTION, zeros)
 
     def predict(self, inputs: list[Tensor], actions: Tensor, tape: Tape | None = None) -> Prediction:
         """The pass that is differentiated, and the only one in training mode. actions: (N, 1)."""
