@@ -56,6 +56,7 @@ def test_mlflow_gets_one_run_with_its_settings_curves_and_score():
     [tracked] = client().search_runs(["0"])
     assert (tracked.info.status, tracked.data.params["num_envs"]) == ("FINISHED", "2")
     assert (tracked.data.params["frames"], tracked.data.tags["frames"]) == ("400", "500")
+    assert tracked.data.params.keys() == run.config.keys()
     assert tracked.data.metrics["final/return"] == run.evaluations["mean_return"].iloc[-1]
     for tag, table, column in (
         ("learn/loss", run.metrics, "loss"),

@@ -26,7 +26,7 @@ from bayes_ucbdqn.studies.sweeps.study import Study
 
 _DEVICES = ("auto", "cpu", "cuda", "mps")
 _OF_ONE_RUN = {"env", "data", "seed", "device", "threads", "replay_device"}
-_TRACKER_BYTES, _EVALUATION_BYTES = 300_000_000, 600_000_000
+_TRACKER_BYTES, _EVALUATION_BYTES = 400_000_000, 600_000_000
 _WEIGHT_COPIES_ON_DISK = 9  # two checkpoints of both networks and two moments, and model.pt
 
 
