@@ -100,16 +100,20 @@ def without_the_network(trainer) -> None:
     """Leaves the choice of actions, storing, counting, sampling, gathering, the prior and the priorities."""
     import torch
 
+    from bayes_ucbdqn.deep.networks.q_network import Prediction
+
+    with_a_full_replay(trainer)
     network, learner, parts, settings = trainer.network, trainer.learner, trainer.parts, trainer.settings
     q = torch.rand(settings.num_envs, settings.heads, network.spec.actions, device=network.device)
     errors = torch.rand(settings.batch_size, settings.heads, device=network.device)
+    prediction = Prediction(torch.rand(*errors.shape, q.shape[2], device=q.device), errors, errors, None)
 
     def update(batch):
         for part in parts:
             batch = part.revise(batch)
         parts.prior.mixture(batch)
         parts.sampler.note_errors(batch, errors)
-        return errors[0, 0], errors, batch
+        return errors[0, 0], prediction, batch
 
     network.unpack, network.forward, learner.update = lambda stacks: [], lambda *inputs: q, update
     network.calibrate = learner.update_target = learner.optimizer.after_step = lambda *_: None
@@ -219,7 +223,9 @@ SUITES = {
         for preset, settings in PRESETS.items()
         for name, row in {
             "the bare emulator": Row(settings, emulator, is_reference=True),
-            "the loop without the network": Row(settings, partial(ours, prepare=without_the_network)),
+            "the loop without the network": Row(
+                settings | {"replay_steps": 20_000}, partial(ours, prepare=without_the_network)
+            ),
         }.items()
     },
     "threads": {

@@ -22,7 +22,10 @@ def test_the_loop_without_the_network_samples_but_runs_no_layer(script, monkeypa
         script["without_the_network"](trainer)
         trainers.append(trainer)
 
-    trainers, settings = [], script["CARTPOLE"] | {"learning_starts_frames": 8, "cpu_graphs": False}
+    trainers, settings = (
+        [],
+        script["CARTPOLE"] | {"learning_starts_frames": 8, "cpu_graphs": False, "replay_steps": 80},
+    )
     with monkeypatch.context() as patched:
         patched.setattr("bayes_ucbdqn.runs.api.trained_agent", lambda *_: None)
         assert script["ours"](settings, timer, prepare) == [96, 104, 112]

@@ -12,6 +12,7 @@ from bayes_ucbdqn.deep.devices import CPU, upload
 from bayes_ucbdqn.deep.networks.memory import Carry
 from bayes_ucbdqn.deep.networks.q_network import QNetwork
 from bayes_ucbdqn.deep.noise import GREEDY, epsilon_greedy
+from bayes_ucbdqn.deep.replay import Replay
 from bayes_ucbdqn.deep.settings import AgentSettings
 from bayes_ucbdqn.deep.views import View, legal_scores, require_defined
 
@@ -38,18 +39,24 @@ class Actor:
         self._rng = rng
         self._noise = noise or partial(epsilon_greedy, rng)
         self._device = network.device
+        self._stored: tuple[Replay, np.ndarray] | None = None
         self.heads = rng.integers(settings.heads, size=envs)
 
     @torch.no_grad()
     def greedy(self, stacks: Tensor) -> tuple[Tensor, ...]:
-        """Q-values, then the best score and its action for each env and head: (N, B or 1) each."""
+        """Q-values, and for each env and head the best score and its action: (2, N, B or 1)."""
+        stacks = self._looked_up(stacks)
         return self._with_the_best(self._network(self._network.unpack(stacks)), stacks)
 
     def act(self, stacks: np.ndarray, epsilon: float, envs: Which = _ALL) -> np.ndarray:
         """Actions for `envs`, given everyone's `stacks` (E, k, observation_bytes)."""
         stacks = stacks[envs]
         actions = self._noise(epsilon, self._network.spec.illegal_in(stacks[:, -1]))
-        return self._filled_in(actions, stacks, envs)
+        return self._filled_in(actions, self._stored[1][envs] if self._stored else stacks, envs)
+
+    def read_from(self, replay: Replay, states: np.ndarray) -> None:
+        """From now on the network's input comes from `replay`, at the indices that `states` then holds."""
+        self._stored = replay, states
 
     def observe(self, actions: np.ndarray, rewards: np.ndarray, envs: Which = _ALL) -> None:
         """Is told what `envs` did and earned."""
@@ -66,19 +73,23 @@ class Actor:
 
     def _filled_in(self, actions: np.ndarray, stacks: np.ndarray, envs: Which) -> np.ndarray:
         """`actions`, with the network's choice wherever the noise has left it open."""
-        if GREEDY not in actions:
+        if GREEDY not in actions.tolist():
             return actions
         return self._chosen(actions, envs, *self.greedy(upload(torch.from_numpy(stacks), self._device)))
 
     def _with_the_best(self, q: Tensor, stacks: Tensor) -> tuple[Tensor, ...]:
-        return q, *legal_scores(self._view, q, self._network.illegal(stacks), self._settings).max(dim=2)
+        scores, best = legal_scores(self._view, q, self._network.illegal(stacks), self._settings).max(dim=2)
+        return q, torch.stack([scores.float(), best.float()])  # so that the host reads the device once
 
-    def _chosen(
-        self, actions: np.ndarray, envs: Which, q: Tensor, scores: Tensor, best: Tensor
-    ) -> np.ndarray:
-        require_defined(self._view, q, scores)
-        greedy = best.cpu().numpy()[np.arange(len(actions)), self.heads[envs] % best.shape[1]]
-        return np.where(actions == GREEDY, greedy, actions)
+    def _looked_up(self, stacks: Tensor) -> Tensor:
+        return self._stored[0].observations_at(stacks) if self._stored else stacks
+
+    def _chosen(self, actions: np.ndarray, envs: Which, q: Tensor, choice: Tensor) -> np.ndarray:
+        scores, best = choice.numpy(force=True)
+        if np.count_nonzero(scores != scores):
+            require_defined(self._view, q, choice)
+        greedy = best[:, 0] if best.shape[1] == 1 else best[np.arange(len(best)), self.heads[envs]]
+        return np.where(actions == GREEDY, greedy.astype(actions.dtype), actions)
 
 
 class RecurrentActor(Actor):
@@ -91,6 +102,7 @@ class RecurrentActor(Actor):
 
     @torch.no_grad()
     def greedy(self, stacks: Tensor, *carry: Tensor) -> tuple[Tensor, ...]:
+        stacks = self._looked_up(stacks)
         q, state = self._network.step(self._network.unpack(stacks), Carry(*carry))
         return *self._with_the_best(q, stacks), state
 

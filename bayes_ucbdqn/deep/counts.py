@@ -85,7 +85,8 @@ class Counts(nn.Module):
         counted = codes[codes != BLANK]
         if not counted.size:
             return codes
-        self.distinct += len(set(counted[self._counts[counted] == 0].tolist()))
+        if np.count_nonzero(before := self._counts[counted]) < counted.size:
+            self.distinct += len(set(counted[before == 0].tolist()))
         self.steps += len(observations)
         np.add.at(self._counts, counted, 1)
         self._publish(counted)
@@ -95,7 +96,7 @@ class Counts(nn.Module):
 
     def rarity(self, codes: Tensor) -> Tensor:
         """√Σ 1/count over the pieces, (N, 1). One rare piece is enough."""
-        return self.reciprocals[codes.long()].sum(dim=1, keepdim=True).sqrt_()
+        return self.reciprocals.take(codes.long()).sum(dim=1, keepdim=True).sqrt_()
 
     def novelty(self, batch: Batch) -> Tensor:
         """How much rarer than usual each transition is, (N, 1). Its two ends stand for all of its steps."""

@@ -26,6 +26,8 @@ def find_device(name: str) -> torch.device:
 
 def upload(tensor: Tensor, device: torch.device) -> Tensor:
     """`tensor` on `device`. From pinned memory the copy is queued, and the host goes on."""
+    if tensor.device == device:
+        return tensor
     if device.type == "cuda" and tensor.is_cpu:
         return tensor.pin_memory().to(device, non_blocking=True)
     return tensor.to(device)
@@ -38,4 +40,4 @@ def synchronize(device: torch.device) -> None:
 
 def fastest_precision(device: str) -> str:
     is_cpu = device == "cpu" or (device == "auto" and find_device(device) == CPU)
-    return "bfloat16" if has_native_bfloat16() and is_cpu else "float32"
+    return "bfloat16" if has_native_bfloat16() and is_cpu else "tf32"

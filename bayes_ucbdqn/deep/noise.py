@@ -16,7 +16,7 @@ def epsilon_at(frames: int, settings: AgentSettings) -> float:
 
 def uniform_actions(rng: np.random.Generator, illegal: np.ndarray) -> np.ndarray:
     """For each row of `illegal` (E, A), one of the other actions."""
-    if not illegal.any():
+    if not np.count_nonzero(illegal):
         return rng.integers(illegal.shape[1], size=len(illegal))
     return np.where(illegal, -1, rng.random(illegal.shape)).argmax(axis=1)
 

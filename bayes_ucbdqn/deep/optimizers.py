@@ -22,6 +22,8 @@ def learning_rate_at(frames: int, settings: AgentSettings) -> float:
 class Optimizer:
     """Keeps running means of each gradient and of its square."""
 
+    period = _FLUSH_PERIOD  # `after_step` has work only at multiples of this
+
     def __init__(self, parameters: list[Tensor], settings: AgentSettings) -> None:
         self.parameters = parameters
         # A tensor, so that a captured step sees the rate change.
@@ -88,6 +90,7 @@ class Soap(Adam):
     """SOAP (Vyas et al. 2024): Adam in the eigenbasis of each matrix's gradient covariances."""
 
     square_decay = 0.99
+    period = _COVARIANCE_PERIOD
 
     def __init__(self, parameters: list[Tensor], settings: AgentSettings) -> None:
         super().__init__(parameters, settings)

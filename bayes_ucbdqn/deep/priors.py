@@ -67,7 +67,7 @@ class LargestReturn:
 
     def observe(self, rewards: np.ndarray, ended: np.ndarray) -> None:
         self._returns[:, self._turn] = 0
-        if rewards.any():
+        if np.count_nonzero(rewards):
             start = self._horizon - 1 - self._turn
             self._returns += rewards[:, None] * self._powers[start : start + self._horizon]
             self.value = max(self.value, self._returns.max().item())

@@ -133,12 +133,12 @@ class Replay:
     def add(self, steps: np.ndarray) -> None:
         """Stores steps, and forgets those whose observations the next ones may overwrite."""
         start, capacity, now = self.steps.written, self.steps.capacity, self.observations.written
-        self.steps.append(steps)
+        own = self.steps.append(steps)
         self._stamps.append(np.full(len(steps), now % 2**32, "<u4"))
         self._first = max(self._first, self.steps.oldest)
         while len(self) and (now - self._stamp_at[self._first % capacity].item()) % 2**32 > capacity:
             self._first += 1
-        self._link(start, steps["previous step"])
+        self._link(start, own, steps["previous step"])
         for first, stop in self.steps.spans(max(start, capacity), self.steps.written, capacity):
             self.gaps[first % capacity :][: stop - first] = 0
 
@@ -233,22 +233,24 @@ class Replay:
         self._first, gaps = state["first"], state.get("gaps", self.gaps)
         self.gaps[: len(gaps)] = gaps
         for start, stop in self.steps.spans(self._first, self.steps.written, 2**20):
-            self._link(start, self.steps.read(start, stop).view(self.step_dtype)["previous step"].ravel())
+            previous = self.steps.read(start, stop).view(self.step_dtype)["previous step"].ravel()
+            self._link(start, np.arange(start, stop) % self.steps.capacity, previous)
 
     def _split(self, steps: Tensor) -> dict[str, Tensor]:
         """Entries (N, bytes) as int32 columns, by name."""
         columns = steps.view(torch.int32).split(list(self._columns.values()), dim=1)
         return dict(zip(self._columns, columns, strict=True))
 
-    def _link(self, start: int, previous: np.ndarray) -> None:
-        """Makes new steps, numbered from `start`, the next ones of their predecessors."""
-        numbers = np.arange(start, start + len(previous))
-        before = numbers - previous
-        linked = (previous > 0) & (before >= self._first)
-        own = numbers % self.steps.capacity
+    def _link(self, start: int, own: np.ndarray, previous: np.ndarray) -> None:
+        """Makes the steps at `own`, numbered from `start`, the next ones of their predecessors."""
         self.distances[own] = previous
-        for sources, targets in (own, own), (before[linked] % self.steps.capacity, own[linked]):
-            self._next_on_host[sources] = targets
-            if not self._next.is_cpu:
-                pairs = upload(torch.from_numpy(np.stack([sources, targets])), self.device)
-                self._next[pairs[0]] = pairs[1].int()
+        self._next_on_host[own] = own
+        older = np.arange(start - self._first, start - self._first + len(own))
+        linked = (previous > 0) & (previous <= older)
+        before = (own - previous)[linked] % self.steps.capacity
+        self._next_on_host[before] = own[linked]
+        if not self._next.is_cpu:
+            changed = np.concatenate([own, before])
+            pairs = np.stack([changed, self._next_on_host[changed]], dtype=np.int32)
+            places, values = upload(torch.from_numpy(pairs), self.device)
+            self._next[places] = values

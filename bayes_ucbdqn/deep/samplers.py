@@ -1,5 +1,6 @@
 """Samplers: which steps an update learns from."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -10,6 +11,7 @@ from bayes_ucbdqn.deep.part import Part, Setup
 from bayes_ucbdqn.deep.replay import Batch
 
 _CANDIDATES = 16  # for each transition of a batch
+_OFFSETS = 2**24
 _LEAST_ERROR = 1e-6
 _LEAST_VARIANCE = 0.01  # in squared bins
 
@@ -26,6 +28,19 @@ class Sampler(Part):
             return slots
         return torch.cat([slots, replay.sample(rng, recent, newest=settings.recent_steps)])
 
+    def draw(self, count: int) -> Tensor:
+        """The part of `forward` that needs the host."""
+        return self.forward(count)
+
+    def pick(self, drawn: Tensor) -> Tensor:
+        """The rest of `forward`, which runs on the device and within the update's graph."""
+        return drawn
+
+    @property
+    def can_draw_ahead(self) -> bool:
+        """Whether `draw` may be called for several updates before the first of them runs."""
+        return type(self).forward is Sampler.forward
+
     def note_errors(self, batch: Batch, errors: Tensor) -> None:
         """Called after each update with y − Q (N, B) for the transitions at `batch.slots`."""
 
@@ -39,6 +54,7 @@ class PrioritizedSampler(Sampler):
     A step's chance is in proportion to its priority within the pool. That needs no tree of sums.
     """
 
+    can_draw_ahead = True
     priorities: Tensor  # by index; 0 for a step that has not been learnt from yet
     unknown: Tensor  # what such a step gets: the highest priority in the pool
 
@@ -49,16 +65,24 @@ class PrioritizedSampler(Sampler):
         self.written = 0
 
     def forward(self, count: int) -> Tensor:
-        ring, device = self.setup.replay.steps, self.priorities.device
+        return self.pick(upload(self.draw(count), self.priorities.device))
+
+    def draw(self, count: int) -> Tensor:
+        """The pool, and after it a random number that places the evenly spaced picks."""
+        ring = self.setup.replay.steps
         for start, stop in ring.spans(max(self.written, ring.oldest), ring.written, ring.capacity):
             self.priorities[start % ring.capacity :][: stop - start] = 0
         self.written = ring.written
-        pool = upload(super().forward(_CANDIDATES * count), device)
-        known = self.priorities[pool]
+        pool = super().forward(_CANDIDATES * count).numpy()
+        return torch.from_numpy(np.append(pool, int(_OFFSETS * self.setup.rng.random())))
+
+    def pick(self, drawn: Tensor) -> Tensor:
+        pool, offset, count = drawn[:-1], drawn[-1] / _OFFSETS, (len(drawn) - 1) // _CANDIDATES
+        known = self.priorities.index_select(0, pool)
         self.unknown.copy_(known.max().clamp_min(_LEAST_ERROR))
         ends = torch.where(known > 0, known, self.unknown).cumsum(0)
-        points = (torch.arange(count, device=device) + self.setup.rng.random()) * (ends[-1] / count)
-        return pool[torch.searchsorted(ends, points).clamp_max_(len(pool) - 1)]
+        points = (torch.arange(count, device=pool.device) + offset) * (ends[-1] / count)
+        return pool.index_select(0, torch.searchsorted(ends, points).clamp_max_(len(pool) - 1))
 
     def set_priorities(self, slots: Tensor, sizes: Tensor) -> None:
         self.priorities[slots] = (sizes.nan_to_num(0) + _LEAST_ERROR).pow(self.settings.priority_exponent)

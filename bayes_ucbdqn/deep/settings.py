@@ -196,9 +196,9 @@ class AgentSettings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False)
         description="`error`: how much of the draw's bias importance weights undo.",
     )
     precision: Literal["float32", "tf32", "bfloat16", "auto"] = Field(
-        default="float32",
-        description="The arithmetic of the networks. `tf32` needs CUDA. `auto` becomes `bfloat16` for a run "
-        "that starts on a CPU with instructions for it, and else `float32`.",
+        default="tf32",
+        description="The arithmetic of the networks. `tf32` is `float32` except on CUDA. `auto` becomes "
+        "`bfloat16` for a run that starts on a CPU with instructions for it, and else `tf32`.",
     )
 
     learning_starts_frames: Count = Field(default=80_000, ge=0, description="The warm-up, without updates.")

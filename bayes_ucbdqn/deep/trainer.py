@@ -8,22 +8,18 @@ from typing import Any, Protocol
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from bayes_ucbdqn.deep.actor import actor_kind
 from bayes_ucbdqn.deep.agents import Agent
 from bayes_ucbdqn.deep.assembly import Parts
-from bayes_ucbdqn.deep.devices import upload
-from bayes_ucbdqn.deep.diagnostics import Diagnostics
-from bayes_ucbdqn.deep.equations import action_gaps
 from bayes_ucbdqn.deep.graphs import Graph, checked
 from bayes_ucbdqn.deep.learner import Learner
 from bayes_ucbdqn.deep.networks.memory import Carry
 from bayes_ucbdqn.deep.noise import epsilon_at
 from bayes_ucbdqn.deep.optimizers import learning_rate_at
 from bayes_ucbdqn.deep.part import Experience, Setup
-from bayes_ucbdqn.deep.replay import Fetched
 from bayes_ucbdqn.deep.ring import Ring
+from bayes_ucbdqn.deep.updates import Updater
 from bayes_ucbdqn.deep.views import per_head, require_defined
 from bayes_ucbdqn.deep.writer import ReplayWriter
 
@@ -42,11 +38,9 @@ class Trainer:
         self.parts = Parts(agent, setup, streams)
         self.writer = ReplayWriter(agent, self.parts, setup)
         self.learner = Learner(self.network, agent, self.parts, self.settings)
-        self.diagnostics = Diagnostics(self.settings)
+        self.updater = Updater(self.learner, setup, graph)
         self.frames = self.updates = 0
         self._scaled_to: list[float] = []  # the network's scales, once they are this run's
-        self._replay_is_on_device = self.replay.device.type == self.network.device.type
-        self._update = checked(self.update, graph, setup.warn, owners=(self, self.learner, *self.parts))
         self._try_views(agent)
 
     def step(self) -> list[Any]:
@@ -55,7 +49,7 @@ class Trainer:
 
     def run_due_updates(self, frames: int) -> None:
         """Update u is due at frame `learning_starts_frames + u · update_period_frames`."""
-        settings, learner, device = self.settings, self.learner, self.network.device
+        settings, learner = self.settings, self.learner
         due = (frames - settings.learning_starts_frames) // settings.update_period_frames
         if self.updates >= due or not len(self.replay):
             return
@@ -67,28 +61,8 @@ class Trainer:
             learner.optimizer.rate.fill_(learning_rate_at(frames, settings))
         for part in self.parts:
             part.before_updates()
-        while self.updates < due:
-            slots = self.parts.sampler(settings.batch_size)
-            # A replay on the host is gathered and sent while the device still runs the previous update.
-            inputs: tuple[Tensor, ...] = (
-                (slots,) if self._replay_is_on_device else self.replay.fetch(slots.cpu())
-            )
-            gaps, *results = self._update(*(upload(each, device) for each in inputs))
-            self.diagnostics.add(*results)
-            if settings.n_step_tolerance:
-                self.replay.gaps[upload(slots, self.replay.device)] = gaps.to(self.replay.device)
-            self.updates += 1
-            learner.optimizer.after_step(self.updates)
-            if self._target_updates_by(self.updates) > self._target_updates_by(self.updates - 1):
-                learner.update_target()
-
-    def update(self, slots: Tensor, *fetched: Tensor) -> tuple[Tensor, ...]:
-        """One update, on the transitions that begin at `slots`. `fetched` comes from a replay on the host."""
-        batch = self.replay.as_batch(Fetched(slots, *fetched)) if fetched else self.replay.gather(slots)
-        loss, prediction, batch = self.learner.update(batch)
-        q, taken = prediction.q.detach(), prediction.taken.detach()
-        gaps = action_gaps(q=q, taken=taken, illegal=self.network.illegal(batch.states))
-        return gaps / self.network.value_scale, loss, taken, batch.pseudo, batch.rewards
+        self.updater.run(self.updates, due)
+        self.updates = due
 
     def start_episodes(self) -> None:
         """Comes before the first step of a new run."""
@@ -107,7 +81,7 @@ class Trainer:
 
     def metrics(self) -> dict[str, float]:
         """What has happened since the last call, by TensorBoard tag."""
-        return self.diagnostics.summary() | self.parts.metrics()
+        return self.updater.diagnostics.summary() | self.parts.metrics()
 
     def set_weights(self, weights: dict[str, Any]) -> None:
         """Starts from another run's weights. The first update fits their normalisers to this run's data."""
@@ -135,9 +109,6 @@ class Trainer:
 
     def _stateful(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in ("replay", "scales", "writer", "learner", "parts")}
-
-    def _target_updates_by(self, updates: int) -> int:
-        return updates * self.settings.update_period_frames // self.settings.target_period_frames
 
     def _calibrate_inputs(self) -> None:
         """Without this, the first targets would come from inputs in their raw unit."""
@@ -201,6 +172,9 @@ class OnlineTrainer(Trainer):
         self.actor = actor_kind(self.settings)(
             self.network, agent.act, self.settings, rng, envs=envs.count, noise=noise
         )
+        # On a GPU, the replay buffer already holds the frames, so only their indices have to be uploaded.
+        if self.updater.has_the_replay and self.network.device.type != "cpu":
+            self.actor.read_from(self.replay, self.writer.states)
         self.actor.greedy = checked(self.actor.greedy, graph, setup.warn, owners=(self.actor,))  # type: ignore[method-assign]
 
     def step(self) -> list[Any]:

@@ -21,13 +21,13 @@ class ReplayWriter:
         self._agent = agent
         self._parts = parts
         # For each env, the indices of its state's observations, and the number of its episode's latest step.
-        self._states = np.zeros((setup.envs, *self._replay.step_dtype["states"].shape), np.int32)
+        self.states = np.zeros((setup.envs, *self._replay.step_dtype["states"].shape), np.int32)
         self._latest = np.full(setup.envs, _NO_STEP)
 
     def start(self, observations: np.ndarray) -> None:
         """Begins an episode in every env. Any episode under way counts as truncated."""
-        self._states[:] = self._replay.observations.blank
-        self._states[:, -1] = self._replay.observations.append(observations)
+        self.states[:] = self._replay.observations.blank
+        self.states[:, -1] = self._replay.observations.append(observations)
         self._latest[:] = _NO_STEP
         for part in self._parts:
             part.abandon_episodes()
@@ -42,8 +42,8 @@ class ReplayWriter:
                 steps[name] = values
         if self._settings.recurrent:  # a memory sees the env's own rewards, as it will in evaluation
             steps["shaping"][:, 0] = step.rewards - earned
-        numbers = self._replay.steps.written + np.arange(len(steps))
-        steps["states"] = self._states
+        numbers = np.arange(first := self._replay.steps.written, first + len(steps))
+        steps["states"] = self.states
         steps["next_states"] = self._advance(step, observations)
         steps["actions"], steps["rewards"] = step.actions, step.rewards
         steps["discounts"] = discounts = step.discounts(self._settings)
@@ -65,22 +65,23 @@ class ReplayWriter:
         self._replay.add(steps)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"rng": self._rng.bit_generator.state, "states": self._states, "latest": self._latest}
+        return {"rng": self._rng.bit_generator.state, "states": self.states, "latest": self._latest}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._rng.bit_generator.state = state["rng"]
-        self._states[:], self._latest[:] = np.asarray(state["states"]), np.asarray(state["latest"])
+        self.states[:], self._latest[:] = np.asarray(state["states"]), np.asarray(state["latest"])
 
     def _advance(self, step: Experience, observations: np.ndarray) -> np.ndarray:
         """Stores the new observations, and returns the states (E, k) that the step led to."""
-        ring, states, ended = self._replay.observations, self._states, step.ended
+        ring, states, ended = self._replay.observations, self.states, step.ended
         states[:, :-1] = states[:, 1:]
         states[:, -1] = ring.append(observations)
-        if not ended.any():
+        if not np.count_nonzero(ended):
             return states
         reached, timed_out = states.copy(), step.truncated & ~step.terminated
         reached[ended, -1] = ring.blank  # no target looks at a terminal state
-        reached[timed_out, -1] = ring.append(step.next_rows[timed_out])
+        if np.count_nonzero(timed_out):
+            reached[timed_out, -1] = ring.append(step.next_rows[timed_out])
         states[ended, :-1] = ring.blank
         return reached
 
@@ -89,7 +90,7 @@ class ReplayWriter:
         if placed is None or not len(placed.envs):
             return
         steps = np.zeros(len(placed.envs), self._replay.step_dtype)
-        steps["states"] = steps["next_states"] = self._states[placed.envs]
+        steps["states"] = steps["next_states"] = self.states[placed.envs]
         steps["actions"], steps["rewards"] = placed.actions, placed.target
         numbers, latest = self._replay.steps.written + np.arange(len(steps)), self._latest[placed.envs]
         steps["previous step"] = PSEUDO - np.where(latest == _NO_STEP, 0, numbers - latest)

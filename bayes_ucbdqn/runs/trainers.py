@@ -26,7 +26,9 @@ from bayes_ucbdqn.runs.resources import Resources
 from bayes_ucbdqn.runs.seeds import stream
 
 # The checksum of `deep` as it was last tested. No check could see every schedule that an edit may add.
-REPLAYABLE_SOURCE = "4ef4b89ae7203884"
+REPLAYABLE_SOURCE = "8ba9aa93c7f8ef90"
+
+_GRAPHS: dict[str, Graph] = {"cpu": CpuGraph, "cuda": CudaGraph}
 
 Kind = TypeVar("Kind", bound=Trainer)
 
@@ -54,24 +56,18 @@ def online_trainer(plan: Plan, vector_env: VectorEnv, resources: Resources) -> O
 
 def choose_graph(plan: Plan, device: torch.device) -> tuple[Graph | None, str]:
     """How updates and acting are replayed, if at all, and that choice in words."""
-    config = plan.config
-    if device.type == "cuda":
-        return (
-            (CudaGraph, "replayed as CUDA graphs (cuda_graphs = true)")
-            if config.cuda_graphs
-            else (None, "plain Python (cuda_graphs = false)")
-        )
-    if device.type != "cpu":
+    if device.type not in _GRAPHS:
         return None, "plain Python"
-    if config.cpu_graphs == "auto" and _has_own_code(plan):
-        return None, "plain Python, since they run your own code (cpu_graphs = auto)"
-    if config.cpu_graphs == "auto" and source_checksum() != REPLAYABLE_SOURCE:
-        return None, "plain Python, since bayes_ucbdqn/deep has been edited (cpu_graphs = auto)"
-    return (
-        (CpuGraph, "recorded once and replayed, if they are small. To debug, set cpu_graphs = false")
-        if config.cpu_graphs
-        else (None, "plain Python (cpu_graphs = false)")
-    )
+    setting = f"{device.type}_graphs"
+    choice = getattr(plan.config, setting)
+    if not choice:
+        return None, f"plain Python ({setting} = false)"
+    if choice == "auto" and _has_own_code(plan):
+        return None, f"plain Python, since they run your own code ({setting} = auto)"
+    if choice == "auto" and source_checksum() != REPLAYABLE_SOURCE:
+        return None, f"plain Python, since bayes_ucbdqn/deep has been edited ({setting} = auto)"
+    limit = ", if they are small" if device.type == "cpu" else ""
+    return _GRAPHS[device.type], f"recorded once and replayed{limit}. To debug, set {setting} = false"
 
 
 def source_checksum() -> str:

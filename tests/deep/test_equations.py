@@ -66,9 +66,10 @@ def test_epsilon_decays_after_the_warm_up():
 
 
 def test_diagnostics():
-    diagnostics = Diagnostics(AgentSettings(kappa=1))
-    diagnostics.add(tensor(1.0), tensor([[0.0, 2], [6, 8]]), tensor([[1.0], [1]]), tensor([[5.0], [5]]))
-    diagnostics.add(tensor(3.0), tensor([[0.0, 0], [8, 8]]), tensor([[0.0], [0]]), tensor([[0.0], [0]]))
+    diagnostics = Diagnostics(AgentSettings(kappa=1, heads=2))
+    for loss, q, pseudo, reward in (1.0, [[0.0, 2], [6, 8]], 1.0, 5.0), (3.0, [[0.0, 0], [8, 8]], 0.0, 0.0):
+        columns = tensor([[pseudo]] * 2), tensor([[reward]] * 2)
+        diagnostics.add(diagnostics.table(tensor(loss), tensor(q), *columns).unsqueeze(0))
     assert diagnostics.summary() == {
         "learn/loss": 2,
         "learn/q_mean": 4,

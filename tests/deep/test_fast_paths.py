@@ -169,14 +169,18 @@ def traces_on_meta(agent, **overrides):
     with patch.object(Trainer, "_try_views"):  # which reads values
         trainer = Trainer(agent, setup, lambda role: setup.rng)
     actor = actor_kind(settings)(network, agent.act, settings, stream(0, "actor"), envs=2)
-    slots = torch.zeros(32, dtype=torch.long, device=META)
-    stacks = torch.zeros(2, 4, spec.observation_bytes, dtype=torch.uint8, device=META)
+    actor.read_from(setup.replay, trainer.writer.states)
+    setup.replay.add(np.zeros(2, setup.replay.step_dtype))
+    width = settings.batch_size
+    width = width if settings.recurrent else len(trainer.parts.sampler.draw(width))
+    drawn = torch.zeros(2, width, dtype=torch.long, device=META)  # two updates in one graph
+    states = torch.zeros(2, 4, dtype=torch.int32, device=META)
     carry, traces = Carry.first(2, META) if settings.recurrent else (), []
     for _ in range(3):
         with Trace() as trace:
-            trainer.update(slots)
+            trainer.updater.update(drawn)
             trainer.learner.update_target()
-            actor.greedy(stacks, *carry)
+            actor.greedy(states, *carry)
         traces.append(trace.operations)
     return traces[1:]  # a graph, too, is captured only after some eager calls
 

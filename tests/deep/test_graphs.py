@@ -11,7 +11,8 @@ import bayes_ucbdqn
 from bayes_ucbdqn.deep import AGENTS, Agent, learner, mean
 from bayes_ucbdqn.deep.cpu_graph import CpuGraph
 from bayes_ucbdqn.deep.equations import td_target
-from bayes_ucbdqn.deep.graphs import checked
+from bayes_ucbdqn.deep.graphs import CannotRecord, checked
+from bayes_ucbdqn.deep.trainer import OnlineTrainer
 from bayes_ucbdqn.runs import trainers
 from tests.support.learners import ALL_ON, RECIPE
 from tests.support.runs import TINY, TINY_ATARI, trainer_for
@@ -43,6 +44,8 @@ def trained(env, settings):
         ("Taxi-v4", {"self_imitation": True}),  # discrete, with masks
         ("minigrid:MiniGrid-Empty-5x5-v0", {}),
         ("deep-sea-6", {}),
+        ("CartPole-v1", {"num_envs": 14, "priority_exponent": 0.5}),  # three updates in a graph, and odd ones
+        ("CartPole-v1", RECIPE | {"num_envs": 12, "update_period_frames": 4}),
         ("pong", TINY_ATARI | ALL_ON),
         ("pong", TINY_ATARI | RECIPE | {"precision": "bfloat16"}),
         ("CartPole-v1", RECIPE),
@@ -55,6 +58,45 @@ def test_training_gives_the_same_bits_as_without_a_graph(env, settings, capsys):
     replayed = trained(env, settings)
     assert "cannot be replayed" not in capsys.readouterr().err
     torch.testing.assert_close(replayed, trained(env, settings | {"cpu_graphs": False}), atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("settings", [{}, {"recurrent": True}], ids=str)
+def test_the_ways_of_a_gpu_give_the_same_run(settings, monkeypatch):
+    settings = RECIPE | settings | {"frame_stack": 3, "epsilon_start": 0.3, "max_episode_frames": 12}
+    usual, start = trained("CartPole-v1", settings), OnlineTrainer.start_episodes
+
+    def reading_from_the_replay(trainer):
+        trainer.actor.read_from(trainer.replay, trainer.writer.states)
+        start(trainer)
+
+    def with_the_replay_on_the_host(trainer):
+        updater = trainer.updater
+        updater.has_the_replay, updater._together = False, 1
+        updater._graphs = {1: checked(updater.update_from_the_host, CpuGraph, pytest.fail)}
+        start(trainer)
+
+    for way in reading_from_the_replay, with_the_replay_on_the_host:
+        monkeypatch.setattr(OnlineTrainer, "start_episodes", way)
+        torch.testing.assert_close(trained("CartPole-v1", settings), usual, atol=0, rtol=0)
+
+
+def test_a_constant_that_is_written_over_starts_afresh_in_each_replay():
+    graph = CpuGraph(lambda values: (torch.zeros_like(values).add_(values) + torch.ones(2),))
+    assert [graph(torch.full((2,), 3.0))[0].tolist() for _ in range(3)] == [[4, 4]] * 3
+
+
+def test_a_function_that_a_graph_cannot_record_runs_plainly():
+    def graph(function):
+        def refuse(*inputs):
+            raise CannotRecord("operation not permitted")
+
+        return refuse
+
+    warnings, function = [], counted(lambda value: (value + 1,))
+    function.__qualname__ = "add"
+    call = checked(function, graph, warnings.append)
+    assert [call(torch.tensor(number))[0].item() for number in range(9)] == list(range(1, 10))
+    assert (function.count, len(warnings)) == (9, 1) and "not permitted" in warnings[0]
 
 
 def test_a_replay_runs_no_python_and_follows_its_inputs_and_state():

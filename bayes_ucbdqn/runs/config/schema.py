@@ -67,7 +67,7 @@ class Config(AgentSettings, EnvSettings, frozen=True):
         description="On a CPU, records updates and acting once and replays them without Python. "
         "`auto`: unless they run code that you have written or edited.",
     )
-    cuda_graphs: bool = Field(default=False, description="On CUDA, replays updates and acting as graphs.")
+    cuda_graphs: bool | Literal["auto"] = Field(default="auto", description="The same on CUDA.")
     deterministic: bool = Field(
         default=False, description="On a GPU, uses only algorithms that repeat exactly, which may be slower."
     )

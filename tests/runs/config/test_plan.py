@@ -64,9 +64,7 @@ def test_stop_when_solved_is_refused_where_nothing_can_be_solved(tmp_path):
     assert tiny_run(tmp_path, preset="deep-sea", frames=40, stop_when_solved=True).frames == 40
 
 
-@pytest.mark.parametrize(
-    ("flags", "expected"), [("avx2 avx512f", "float32"), ("avx2 avx512_bf16", "bfloat16")]
-)
+@pytest.mark.parametrize(("flags", "expected"), [("avx2 avx512f", "tf32"), ("avx2 avx512_bf16", "bfloat16")])
 def test_auto_precision_is_resolved_once(tmp_path, monkeypatch, flags, expected):
     monkeypatch.setattr(machine, "_CPU_INFO", info := tmp_path / "cpuinfo")
     for frames, text in ((20, flags), (40, "amx_bf16"), (60, "")):
