@@ -58,10 +58,15 @@ def timed(advance: Callable[[], int], *, seconds: float, wait_for_the_others: Ca
             torch.cuda.synchronize()
         return np.array([frames, time.perf_counter(), time.process_time()])
 
+    def advance_for(seconds: float) -> None:
+        end = time.perf_counter() + seconds
+        while time.perf_counter() < end:
+            advance()
+
     wait_for_the_others()
+    advance_for(seconds / 4)  # to warm up
     start = clocks()
-    while time.perf_counter() < start[1] + seconds:
-        advance()
+    advance_for(seconds)
     frames, wall, cpu = clocks() - start
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     return Speed(frames / wall, frames / cpu, peak)

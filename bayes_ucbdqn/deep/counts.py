@@ -95,16 +95,14 @@ class Counts(nn.Module):
         return codes
 
     def rarity(self, codes: Tensor) -> Tensor:
-        """√Σ 1/count over the pieces, (N, 1). One rare piece is enough."""
-        return self.reciprocals.take(codes.long()).sum(dim=1, keepdim=True).sqrt_()
+        """√Σ 1/count over the pieces, (..., 1). One rare piece is enough."""
+        return self.reciprocals.take(codes.long()).sum(dim=-1, keepdim=True).sqrt_()
 
     def novelty(self, batch: Batch) -> Tensor:
         """How much rarer than usual each transition is, (N, 1). Its two ends stand for all of its steps."""
         familiar = _FAMILIAR if self.visits is None else 0  # first visits alone do not pay for staying alive
-        first, last = (
-            (self.rarity(batch.fields[name]) / self.usual_rarity - familiar).relu_()
-            for name in (self._field, f"next_{self._field}")
-        )
+        codes = torch.stack([batch.fields[self._field], batch.fields[f"next_{self._field}"]])
+        first, last = (self.rarity(codes) / self.usual_rarity - familiar).relu_()
         return (first + last * (batch.discounts[:, :1] > 0)) / 2
 
     def get_extra_state(self) -> Any:
@@ -120,14 +118,12 @@ class Counts(nn.Module):
         self._coder.load_state(coder)
 
     def _publish(self, codes: np.ndarray) -> None:
-        reciprocals = (1 / self._counts[codes]).astype(np.float32)
-        if self.reciprocals.is_cpu:
-            self.reciprocals.numpy()[codes] = reciprocals
+        table, counts = self.reciprocals, self._counts[codes]
+        if table.is_cpu:
+            table.numpy()[codes] = 1 / counts
         else:
-            places, values = (
-                upload(torch.from_numpy(x), self.reciprocals.device) for x in (codes, reciprocals)
-            )
-            self.reciprocals[places] = values
+            places, on_device = upload(torch.from_numpy(np.stack([codes, counts])), table.device)
+            table[places] = 1 / on_device
 
 
 class NoveltyWeight(nn.Module):

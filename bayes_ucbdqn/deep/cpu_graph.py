@@ -74,6 +74,8 @@ class _Recording(OperatorHook):
         if name.rstrip("_") in _ARITHMETIC and _is_float32_and_number(*given[:2]):
             # Torch would make a tensor of the number in every call.
             given = given[0], torch.tensor(given[1], dtype=torch.float32), *given[2:]
+        if name == "_foreach_add_" and all(_is_float32_and_number(each, given[1]) for each in given[0]):
+            given, named = (given[0], torch.tensor(given[1], dtype=torch.float32)), {"alpha": 1}
         if operator._schema.is_mutable:
             self._overwritten |= memory_of((given, named))
             self._kernels.append((partial(_in_place(operator, name), *given, **named), set()))
@@ -102,7 +104,9 @@ def _writing_to(results: Any, operator: Any, name: str, args: Any, kwargs: Any) 
     """Through `out=` where torch has it for this operator, and else through a copy."""
     if name in ("_to_copy", "clone"):
         return partial(results.copy_, args[0])
-    function = getattr(torch, name, None)
+    if name == "sum" and len(args) == 1 and not kwargs:
+        args = args[0], None  # `out=` needs the dimensions to be named
+    function = getattr(torch, name, None) or getattr(torch._C._nn, name, None)
     if function and torch.Tag.nondeterministic_seeded not in operator.tags:
         direct = partial(function, *args, **kwargs, out=results)
         try:
