@@ -106,7 +106,7 @@ def _writing_to(results: Any, operator: Any, name: str, args: Any, kwargs: Any) 
         return partial(results.copy_, args[0])
     if name == "sum" and len(args) == 1 and not kwargs:
         args = args[0], None  # `out=` needs the dimensions to be named
-    function = getattr(torch, name, None) or getattr(torch._C._nn, name, None)
+    function = getattr(torch, name, None)
     if function and torch.Tag.nondeterministic_seeded not in operator.tags:
         direct = partial(function, *args, **kwargs, out=results)
         try:
