@@ -16,7 +16,7 @@ from bayes_ucbdqn.deep.graphs import OperatorHook, TensorFunction, memory_of
 
 Kernel = Callable[[], object]
 
-_MOST_BYTES = 24 * 2**20  # a larger function gains more from reusing memory that is still in the cache
+_MOST_BYTES = 96 * 2**20  # a replay keeps every tensor, and a larger function gains too little for that
 _ARITHMETIC = {"add", "sub", "mul", "div"}
 _CONSTANTS = {"arange", "full", "new_zeros", "ones", "ones_like", "scalar_tensor", "zeros", "zeros_like"}
 

@@ -44,6 +44,7 @@ def trained(env, settings):
         ("Taxi-v4", {"self_imitation": True}),  # discrete, with masks
         ("minigrid:MiniGrid-Empty-5x5-v0", {}),
         ("deep-sea-6", {}),
+        ("pong", TINY_ATARI | {"torso": "nature", "screen_pooling": 1, "hidden_units": 512}),
         ("CartPole-v1", {"num_envs": 14, "priority_exponent": 0.5}),  # three updates in a graph, and odd ones
         ("CartPole-v1", RECIPE | {"num_envs": 12, "update_period_frames": 4}),
         ("pong", TINY_ATARI | ALL_ON),
@@ -115,7 +116,8 @@ def test_a_replay_runs_no_python_and_follows_its_inputs_and_state():
     assert function.count == 1
 
 
-def test_a_large_function_stays_eager_so_that_its_memory_is_freed():
+def test_a_large_function_stays_eager_so_that_its_memory_is_freed(monkeypatch):
+    monkeypatch.setattr("bayes_ucbdqn.deep.cpu_graph._MOST_BYTES", 2**24)
     graph = CpuGraph(function := counted(lambda value: (value.repeat(2**23).sum(),)))
     assert [graph(torch.tensor([float(number)]))[0].item() for number in (0, 1, 2)] == [0, 2**23, 2**24]
     assert function.count == 3
