@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from bayes_ucbdqn.cli.collect import collect
+from bayes_ucbdqn.cli.estimate import estimate
 from bayes_ucbdqn.cli.evaluate import evaluate
 from bayes_ucbdqn.cli.export import export
 from bayes_ucbdqn.cli.offline import offline
@@ -32,6 +33,7 @@ app.command(cls=CommandWithSettings)(evaluate)
 app.command(cls=CommandWithSettings)(export)
 app.command(cls=CommandWithSettings)(collect)
 app.command(cls=CommandWithSettings)(offline)
+app.command(cls=CommandWithSettings)(estimate)
 app.command()(sweep)
 app.command()(status)
 app.command()(report)

@@ -6,9 +6,9 @@ from typer import Argument, Option
 from bayes_ucbdqn.cli.options import Assignments, ConfigFile, Device, InitFrom, Overwrite, Seed
 from bayes_ucbdqn.runs.signals import StopSignals
 
-_DATA = "A Minari dataset's id or folder, or an .npz file."
+_DATA = "A Minari dataset's id or folder, or an .npz or .hdf5 file."
 _AGENT = "bayes-lcbdqn (default), cql, bc, or any agent that `train` takes."
-_ENV = "Evaluate in this env as the run goes. Without it there are no evaluations."
+_ENV = "Evaluate in this env as the run goes. Without it, the run ends with an estimate from DATA."
 _PRESET = "offline (default), or offline-atari (default if ENV is an Atari game)."
 _OUT = "The run folder. Default: runs/DATA/AGENT/seed-N."
 
@@ -30,8 +30,9 @@ def offline(
     """Train an agent on a dataset. The same command again resumes the run."""
     with StopSignals() as signals:  # before the slow imports, so that an early signal ends cleanly too
         from bayes_ucbdqn.common.settings import given_settings, parse_assignments
+        from bayes_ucbdqn.offline.estimate import estimate_value
         from bayes_ucbdqn.offline.task import OfflineTask
-        from bayes_ucbdqn.runs.launch import launch
+        from bayes_ucbdqn.runs.launch import launch, trained_agent
         from bayes_ucbdqn.runs.outcome import describe_result
 
         settings = parse_assignments(assignments or [])
@@ -40,4 +41,9 @@ def offline(
         )
         task = OfflineTask(data, env, signals.check)
         folder = launch(task, given, out, signals, init_from=init_from, overwrite=overwrite)
-        print(describe_result(folder, task.unit))
+        print(describe_result(folder, task.unit), flush=True)
+    if not env:  # the run is saved, so a signal may end this at once
+        stored = folder.read_manifest().config
+        same = {key: stored[key] for key in ("discount", "device", "threads")}
+        estimate = estimate_value(trained_agent(task, given, folder), task.dataset, **same)
+        print(f"Estimated return, on the data that it learnt from: {estimate}")

@@ -25,6 +25,8 @@ def as_numbers(value: Any, what: str) -> np.ndarray:
         value = value.detach().cpu()
     try:
         array = np.asarray(value)
+        if array.dtype == object:  # as from a table of floats and booleans
+            array = np.array(array.tolist())
     except ValueError:  # lists of unequal lengths
         array = np.asarray(None)
     if array.dtype.kind not in "biuf":
@@ -196,6 +198,11 @@ class EnvSpec(BaseModel, frozen=True):
     @property
     def observation_bytes(self) -> int:
         return sum(component.nbytes for component in self.components) + self.masked * self.actions
+
+    @property
+    def inputs(self) -> int:
+        """How many numbers a network gets for one observation, with categories as one-hot codes."""
+        return sum(sum(each.counts) or math.prod(each.shape) for each in self.components)
 
     @property
     def has_screens(self) -> bool:

@@ -13,7 +13,7 @@ from bayes_ucbdqn.deep.losses import Cloning, Conservative, Loss
 from bayes_ucbdqn.deep.networks.heads import Head
 from bayes_ucbdqn.deep.noise import Noise
 from bayes_ucbdqn.deep.part import Part
-from bayes_ucbdqn.deep.pessimism import PessimisticPrior
+from bayes_ucbdqn.deep.pessimism import AdvantageLoss, PessimisticPrior
 from bayes_ucbdqn.deep.priors import Prior
 from bayes_ucbdqn.deep.samplers import Sampler
 from bayes_ucbdqn.deep.settings import AgentSettings
@@ -93,8 +93,9 @@ _TABLE = {
         target=quantile,
         evaluate=quantile,
         weights=exponential,
+        loss=AdvantageLoss,
         prior=PessimisticPrior,
-        defaults={"kappa": 0.15, "pseudo_weight": 0.02},
+        defaults={"kappa": 0.15},
     ),
     "cql": Agent(act=mean, loss=Conservative, defaults={"heads": 1}),
     "bc": Agent(act=mean, loss=Cloning, defaults={"heads": 1, "normalize_rewards": False}),

@@ -3,7 +3,8 @@
 import hashlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple, Protocol
+from functools import cache
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -11,6 +12,10 @@ from bayes_ucbdqn.common.env_spec import EnvSpec, as_numbers, labelled
 from bayes_ucbdqn.common.errors import InputError
 from bayes_ucbdqn.common.files import digest
 from bayes_ucbdqn.envs.settings import EnvSettings
+
+MOST_NUMBERED = 2**16  # the actions, or the numbered states, of a dataset that comes without an env
+_RAW_SCREEN, _SCREEN = (210, 160), (84, 84)  # Atari's
+_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 
 class Steps(NamedTuple):
@@ -25,6 +30,7 @@ class Steps(NamedTuple):
     life_lost: np.ndarray  # (T,)
 
 
+@runtime_checkable
 class Dataset(Protocol):
     """Steps that can be read any number of times, a piece at a time."""
 
@@ -100,8 +106,45 @@ def action_indices(actions: Any, spec: EnvSpec) -> np.ndarray:
     return whole_numbers("actions", actions, first, first + spec.actions - 1) - first
 
 
+def illegal_actions(masks: np.ndarray, spec: EnvSpec) -> np.ndarray:
+    """Masks as an env gives them, one a row, as bool (T, actions).
+
+    One that allows nothing is read as allowing all: the last state of a truncated episode needs a value.
+    """
+    distinct, which = np.unique(as_numbers(masks, "a mask"), axis=0, return_inverse=True)
+    illegal = np.array([spec.illegal(mask) for mask in distinct])
+    return (illegal & ~illegal.all(axis=1, keepdims=True))[which.ravel()]
+
+
+def require_legal(actions: np.ndarray, illegal: np.ndarray) -> None:
+    require(
+        "actions", actions, illegal[np.arange(len(actions)), actions] == 0, "its mask forbids that action"
+    )
+
+
+def are_raw_screens(observations: Any, spec: EnvSpec) -> bool:
+    """Whether these are an Atari game's screens at full size, and `spec` is for the small grey ones."""
+    is_for_a_game = spec.frames_per_step > 1 and spec.components[0].shape == _SCREEN
+    return is_for_a_game and getattr(observations, "shape", ())[1:3] == _RAW_SCREEN
+
+
+def _shrunk(screens: np.ndarray) -> np.ndarray:
+    """In grey, and each pixel the mean of the area that it covers, as the emulator makes them."""
+    down, across = map(_area_weights, _RAW_SCREEN, _SCREEN)
+    greys = (screen @ _LUMA if screen.ndim == 3 else screen for screen in screens)
+    return np.array([(down @ grey @ across.T).round().astype(np.uint8) for grey in greys])
+
+
+@cache
+def _area_weights(length: int, side: int) -> np.ndarray:
+    """(side, length): the share of each of `side` equal stretches that each pixel makes up."""
+    return np.eye(length, dtype=np.float32).repeat(side, axis=0).reshape(side, length, length).mean(axis=1)
+
+
 def packed(name: str, observations: Any, spec: EnvSpec) -> np.ndarray:
     """T observations, stacked as Gymnasium stacks them, as (T, observation_bytes)."""
+    if are_raw_screens(observations, spec):
+        observations = _shrunk(observations)
     for component in spec.components:
         if (shape := component.pick(observations).shape[1:]) != component.shape:
             label = labelled(name, component.path)

@@ -1,11 +1,9 @@
 """A run that learns from a dataset. Its clock counts updates."""
 
-from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Collection, Mapping
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
-from functools import cache, partial
-from os import PathLike
-from pathlib import Path
+from functools import cache
 from typing import Any, NoReturn
 
 from bayes_ucbdqn.common.env_spec import EnvSpec
@@ -15,34 +13,40 @@ from bayes_ucbdqn.envs.settings import EnvSettings
 from bayes_ucbdqn.envs.source import EnvLike, EnvSource, find_env
 from bayes_ucbdqn.offline.arrays import ArrayDataset
 from bayes_ucbdqn.offline.dataset import Dataset, survey
+from bayes_ucbdqn.offline.sources import Data, open_dataset
 from bayes_ucbdqn.offline.trainer import OfflineTrainer
+from bayes_ucbdqn.runs import migration
 from bayes_ucbdqn.runs.config.plan import Plan, new_plan, stored_plan
 from bayes_ucbdqn.runs.config.schema import Config
 from bayes_ucbdqn.runs.progress import warn
 from bayes_ucbdqn.runs.resources import Resources
+from bayes_ucbdqn.runs.store.folder import Manifest
 from bayes_ucbdqn.runs.trainers import new_trainer
-
-Data = str | PathLike[str] | Mapping[str, Any]
 
 DEFAULT_AGENT = "bayes-lcbdqn"
 _ONE_UPDATE_A_FRAME = {"num_envs": 1, "update_period_frames": 1, "learning_starts_frames": 0}
 _PSEUDO_ROOM = 0.125  # of the dataset's steps; the online agents' priors take less by default
 
 
-def open_dataset(data: Data) -> Dataset:
-    if isinstance(data, Mapping):
-        return ArrayDataset("arrays", data)
-    if not isinstance(data, str | PathLike):
-        raise InputError(f"a dataset is a path, a Minari id or a dict of arrays, not a {type(data).__name__}")
-    if (path := Path(data)).is_file() or path.suffix.lower() == ".npz":
-        return ArrayDataset.from_file(path)
-    from bayes_ucbdqn.offline.minari_datasets import MinariDataset  # it needs an extra
-
-    return MinariDataset(str(data))
+def dataset_of_a_run(manifest: Manifest) -> Dataset:
+    """The dataset that an offline run learnt from, if it is still where it was and unchanged."""
+    name, _, checksum = manifest.config["data"].rpartition("#")
+    try:
+        dataset = open_dataset(name)
+        if survey(dataset, EnvSpec(**manifest.interface), lambda: None).checksum != checksum:
+            raise InputError("it has changed")
+    except InputError as error:
+        raise InputError(
+            f"the run learnt from {name}. Name the data, since that is of no use: {error}"
+        ) from None
+    return dataset
 
 
 def _no_env() -> NoReturn:
     raise InputError("the run has no env")
+
+
+NO_ENV = EnvSource("", _no_env)
 
 
 class OfflineTask:
@@ -53,11 +57,15 @@ class OfflineTask:
     def __init__(
         self, data: Data, env: EnvLike | None = None, check_stop: Callable[[], None] = lambda: None
     ) -> None:
-        self._dataset = open_dataset(data)
-        self.name = self._dataset.name
+        self._data = data
+        self._open()
+        self.name = self.dataset.name
         self._named = self._env = None if env is None or env == "" else find_env(env)
         self._check_stop = check_stop
-        self._survey = cache(partial(survey, self._dataset, check_stop=check_stop))
+
+    def _open(self, only: Collection[str] = ()) -> None:
+        self.dataset = open_dataset(self._data, only)
+        self._survey = cache(lambda spec: survey(self.dataset, spec, self._check_stop))
         self._specs: dict[str, EnvSpec] = {}
 
     def plan(self, given: Mapping[str, Any], stored: Mapping[str, Any] | None) -> Plan:
@@ -66,16 +74,12 @@ class OfflineTask:
             raise InputError(f"an offline run plays no training episodes, so it takes no {key}")
         self._env = self._named and self._named.for_run(given, stored)
         plan = self._new_plan(given) if stored is None else self._stored_plan(given, stored)
-        config, spec = plan.config, self._describe(plan.config)
-        found = self._survey(spec)
+        config = plan.config
         if stored is not None:
-            if not config.data.endswith(f"#{found.checksum}"):
-                raise InputError(
-                    f"the run learnt from {config.data}, and {self.name} holds other data. "
-                    "For a new run, choose another folder or overwrite this one"
-                )
+            self._require_the_same_data(config)
             return plan
-        room = self._dataset.steps + found.episodes + config.n_step + 1
+        found = self._survey(self._describe(config))
+        room = self.dataset.steps + found.episodes + config.n_step + 1
         if config.pseudo_targets != "none":
             room += int(_PSEUDO_ROOM * room) + 100
         room = max(room, config.replay_steps if "replay_steps" in given else 0)
@@ -90,19 +94,23 @@ class OfflineTask:
     def trainer(
         self, plan: Plan, spec: EnvSpec, resources: Resources
     ) -> AbstractContextManager[OfflineTrainer]:
-        actions_guessed = isinstance(self._dataset, ArrayDataset) and not self._env
+        actions_guessed = isinstance(self.dataset, ArrayDataset) and not self._env
         if actions_guessed and self._survey(self._describe(plan.config)).lowest_action:
             warn(
                 f"{self.name} never takes action 0, but the agent has it among its "
                 f"{spec.actions} actions. If it does not exist, number the dataset's actions from 0"
             )
+        if isinstance(self.dataset, ArrayDataset) and self.dataset.has_masks and not spec.masked:
+            warn(f"{self.name}: not read: its action masks, since the agent is to act without them")
         trainer = new_trainer(OfflineTrainer, plan, spec, resources)
-        trainer.fill(self._dataset.read(spec), self._check_stop)
+        trainer.fill(self.dataset.read(spec), self._check_stop)
         if (needed := trainer.replay.steps.written) > len(trainer.replay):
             raise InputError(
                 f"with the agent's pseudo-transitions, {self.name} does not fit in the replay buffer: "
                 f"--set replay_steps={needed + plan.config.replay_steps}"
             )
+        if plan.config.center_rewards:
+            trainer.center_rewards()
         return nullcontext(trainer)
 
     def evaluation_env(self, plan: Plan) -> EnvSource | None:
@@ -111,8 +119,23 @@ class OfflineTask:
     def stop_rule(self, plan: Plan) -> None:
         return None
 
+    def _require_the_same_data(self, config: Config) -> None:
+        def is_the_same() -> bool:
+            return config.data.endswith(f"#{self._survey(self._describe(config)).checksum}")
+
+        if is_the_same():
+            return
+        with suppress(InputError):
+            self._open(only=migration.ARRAYS_READ)
+            if is_the_same():
+                return
+        raise InputError(
+            f"the run learnt from {config.data}, and {self.name} holds other data. "
+            "For a new run, choose another folder or overwrite this one"
+        )
+
     def _new_plan(self, given: Mapping[str, Any]) -> Plan:
-        env = self._env or EnvSource("", _no_env)
+        env = self._env or NO_ENV
         usual = {"agent": DEFAULT_AGENT, "preset": "offline-atari" if env.is_atari else "offline"}
         plan = new_plan(env, usual | dict(given))
         for key, value in _ONE_UPDATE_A_FRAME.items():
@@ -137,7 +160,7 @@ class OfflineTask:
                 for note in notes:
                     warn(note)
             else:
-                self._specs[key] = self._dataset.describe(config).pooled(
+                self._specs[key] = self.dataset.describe(config).pooled(
                     config.screen_pooling, lambda each: (each.kind, each.shape) == ("image", (84, 84))
                 )
         return self._specs[key]

@@ -59,7 +59,10 @@ MEANT_WHEN_MISSING: dict[str, Any] = {
     "priority_by": "error",
     "recurrent": False,
     "first_visits_only": False,
+    "center_rewards": False,
 }
+# The only arrays of a dataset that version 0.2 read. Its runs know their dataset by a checksum of these.
+ARRAYS_READ = ("observations", "actions", "rewards", "next_observations", "terminations", "truncations")
 _OFTEN_LEFT_OUT = {"env", "agent", "preset", "seed", "frames"}  # of a config.toml that is used again
 
 
@@ -129,7 +132,8 @@ def _weights(stored: Mapping[str, Any]) -> dict[str, Any]:
     """The networks of format 1 worked in the env's unit."""
     import torch
 
-    return {"value_scale": torch.ones(()), "reward_scale": torch.ones(()), **stored}
+    one = torch.ones(())
+    return {"value_scale": one, "reward_scale": one, "value_offset": torch.zeros(()), **stored}
 
 
 def _with_todays_trainer(
@@ -140,11 +144,16 @@ def _with_todays_trainer(
     if trainer.rings and state["rings"]:
         _replay(old, trainer, load_rings)
     networks = {name: _weights(old["learner"][name]) for name in ("online", "target")}
+    # The offline prior has since gained weights of its own, which come last and start afresh.
+    optimizer = {
+        name: [*tensors, *new["learner"]["optimizer"][name][len(tensors) :]]
+        for name, tensors in old["learner"]["optimizer"].items()
+    }
     new |= {name: old[name] for name in ("frames", "torch", "actor", "envs") if name in old} | {
         "updates": old["updates"]["count"],
         "replay": trainer.replay.state_dict(),
         "writer": new["writer"] | {"states": writer["stacks"]},
-        "learner": old["learner"] | networks,
+        "learner": networks | {"optimizer": optimizer},
         "parts": {role: _part(role, old, fresh) for role, fresh in new["parts"].items()},
     }
     # The observations' chunks stay in use. The others are kept for as long as this checkpoint is.
@@ -201,6 +210,8 @@ def _part(role: str, old: dict[str, Any], fresh: dict[str, Any]) -> dict[str, An
         part = old["parts"][role]
     else:  # version 0.1, where only the prior had a state
         part = fresh | {"own": old["recorder"]["prior"] if role == "prior" and fresh["own"] else {}}
+    if fresh["module"].keys() & {"shares", "lowest"}:  # the offline prior and loss, whose state is all new
+        return fresh
     gone = {"_target_on_device", "edges", "mass.weight", "scale.weight"} - fresh["module"].keys()
     module = {
         name: value for name, value in fresh["module"].items() if name in ("pseudo_target", "generators")

@@ -139,7 +139,7 @@ def _one_by_one(batch: Any, spec: EnvSpec) -> list[Any]:
     """The observations of a batch. A vector env batches a Dict or a Tuple entry by entry."""
     paths: list[Any] = [component.path for component in spec.components]
     if not paths[0] or not isinstance(batch, Mapping if isinstance(paths[0][0], str) else tuple):
-        return list(batch)
+        return list(batch.to_numpy() if hasattr(batch, "columns") else batch)  # a table lists its names
     paths += [(spec.mask_key,)] if spec.mask_in_observation and spec.mask_key in batch else []
     entries = [reduce(getitem, path, batch) for path in paths]
     return [merge(*map(nested, paths, values)) for values in zip(*entries, strict=True)]

@@ -40,8 +40,7 @@ class Needs:
     @classmethod
     def of(cls, plan: Plan, spec: EnvSpec) -> "Needs":
         # The network is sized by building it. One weight for each input shows a space that is far too large.
-        inputs = sum(sum(each.counts) or math.prod(each.shape) for each in spec.components)
-        _require_room_for_a_network(spec, _WEIGHT_COPIES * torch.float32.itemsize * inputs)
+        _require_room_for_a_network(spec, _WEIGHT_COPIES * torch.float32.itemsize * spec.inputs)
         with keeping_torch_generators(), naming_a_lack_of_memory(InputError):
             weights = plan.network(spec).state_dict()
         return cls(plan.replay_shape(spec), sum(each.nbytes for each in weights.values()))

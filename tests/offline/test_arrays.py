@@ -11,7 +11,8 @@ from bayes_ucbdqn import InputError
 from bayes_ucbdqn.envs.settings import EnvSettings
 from bayes_ucbdqn.offline import arrays
 from bayes_ucbdqn.offline.dataset import survey
-from bayes_ucbdqn.offline.task import OfflineTask, open_dataset
+from bayes_ucbdqn.offline.sources import open_dataset
+from bayes_ucbdqn.offline.task import OfflineTask
 from bayes_ucbdqn.runs.resources import claim_resources
 from tests.support.logs import tiny_offline, walk
 
@@ -56,7 +57,12 @@ def changed(name, index, value):
         (changed("terminations", 15, 2), "terminations[15] is 2"),
         (walk() | {"next_observations": np.zeros((40, 3))}, "but next_observations (40, 3)"),
         (walk() | {"observations": np.array([{}] * 40)}, "observations: Object arrays cannot be loaded"),
-        ({"terminals" if key == "terminations" else key: each for key, each in walk().items()}, "terminals"),
+        (
+            {"over" if key == "terminations" else key: each for key, each in walk().items()},
+            "over, truncations",
+        ),
+        (walk() | {"action_masks": np.eye(2)[np.zeros(40, int)]}, "its mask forbids that action"),
+        (walk() | {"action_masks": np.full((40, 2), 0.5)}, "1 for legal and 0 for illegal, not 0.5"),
         (walk(0), "is empty"),
     ],
 )

@@ -10,6 +10,9 @@ from gymnasium import spaces
 
 import bayes_ucbdqn
 from bayes_ucbdqn import InputError
+from bayes_ucbdqn.envs.atari import AtariEnvs
+from bayes_ucbdqn.envs.settings import EnvSettings
+from bayes_ucbdqn.offline.sources import open_dataset
 from tests.support.envs import Corridor, Faulty, Fixed
 from tests.support.logs import tiny_offline
 from tests.support.runs import TINY_ATARI, tiny_run, weights
@@ -17,6 +20,7 @@ from tests.support.runs import TINY_ATARI, tiny_run, weights
 minari = pytest.importorskip("minari")
 h5py = pytest.importorskip("h5py")
 from bayes_ucbdqn.offline.collect import collect  # noqa: E402
+from bayes_ucbdqn.offline.minari_datasets import write_dataset  # noqa: E402
 
 
 @pytest.fixture(autouse=True)
@@ -173,3 +177,55 @@ def test_collect_overwrites_nothing_and_leaves_nothing_half_done(dataset, datase
     with pytest.raises(bayes_ucbdqn.RunError, match="the env failed"):
         collect(run.folder, {"env": Faulty}, steps=100, dataset_id="faulty-v0")
     assert [path.name for path in datasets.iterdir()] == ["cart"]
+
+
+def test_a_loaded_dataset_is_read_with_its_filter(dataset, tmp_path):
+    loaded = minari.load_dataset("cart/a-v0")
+    assert weights(tiny_offline(loaded, tmp_path / "a").folder) == weights(
+        tiny_offline(dataset, tmp_path / "b").folder
+    )
+    part = open_dataset(loaded.filter_episodes(lambda episode: episode.id == 1))
+    (steps,) = part.read(part.describe(EnvSettings()))
+    assert steps.actions.tolist() == loaded[1].actions.tolist()
+
+
+def test_colour_screens_become_those_that_the_game_shows(tmp_path):
+    games = AtariEnvs("breakout", EnvSettings(), 1, render=True)
+    small, raw = [games.reset(np.array([True]), np.array([0]))], [games.render().copy()]
+    for _ in range(3):
+        games.send(np.array([2]))
+        small.append(games.recv().observations)
+        raw.append(games.render().copy())
+    games.close()
+    ends = {"terminations": np.zeros(3, bool), "truncations": np.arange(3) == 2}
+    episode = {"observations": np.array(raw), "actions": np.full(3, 2), "rewards": np.zeros(3)} | ends
+    write_dataset(
+        "colour-v0",
+        [episode | {"infos": {"lives": np.array([5, 5, 4, 4])}}],
+        spaces=(spaces.Box(0, 255, (210, 160, 3), np.uint8), spaces.Discrete(4)),
+        registered=None,
+        spec=games.spec,
+        description="",
+    )
+    (steps,) = open_dataset("colour-v0").read(games.spec)
+    assert np.abs(steps.observations.astype(int) - np.concatenate(small[:-1])).max() <= 2
+    assert steps.life_lost.tolist() == [False, True, False]
+    assert (
+        tiny_offline("colour-v0", tmp_path / "run", env="breakout", updates=1, max_episode_frames=40).frames
+        == 1
+    )
+
+
+def with_odd_keys():
+    keys = ["arm/angle", ".", "_index_0", 7]
+    space = spaces.Dict([(key, spaces.Discrete(2)) for key in keys])
+    return Fixed(space, dict.fromkeys(keys, 1))
+
+
+def test_collect_takes_any_key_and_an_env_that_is_registered_by_its_class(tmp_path, monkeypatch):
+    monkeypatch.setitem(gymnasium.registry, "Shop-v0", gymnasium.envs.registration.EnvSpec("Shop-v0", Shop))
+    for name, env in ("keys", with_odd_keys), ("shop", "Shop-v0"):
+        run = tiny_run(tmp_path / name, env, frames=10, max_episode_frames=10)
+        collect(run.folder, {"env": env}, steps=12, dataset_id=f"{name}-v0")
+        assert sum(map(len, minari.load_dataset(f"{name}-v0"))) == 12
+        assert tiny_offline(f"{name}-v0", tmp_path / f"{name}-offline").network.spec == run.network.spec

@@ -5,7 +5,8 @@ import pytest
 
 from bayes_ucbdqn import InputError
 from bayes_ucbdqn.offline import arrays
-from bayes_ucbdqn.offline.task import OfflineTask, open_dataset
+from bayes_ucbdqn.offline.sources import open_dataset
+from bayes_ucbdqn.offline.task import OfflineTask
 from bayes_ucbdqn.offline.trainer import OfflineTrainer
 from bayes_ucbdqn.runs.resources import claim_resources
 from bayes_ucbdqn.runs.trainers import new_trainer

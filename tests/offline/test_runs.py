@@ -41,9 +41,9 @@ def test_an_env_evaluates_and_changes_nothing_that_is_learnt(tmp_path):
 def test_the_commands_read_it(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     np.savez("log.npz", **walk())
-    assert (
-        cli("offline", "log.npz", "--updates", 5).out == "Finished after 5 updates, without an evaluation\n"
-    )
+    finished, estimated = cli("offline", "log.npz", "--updates", 5).out.splitlines()
+    assert finished == "Finished after 5 updates, without an evaluation"
+    assert estimated.startswith("Estimated return") and "90% interval" in estimated
     run = tmp_path / "runs/log.npz/bayes-lcbdqn/seed-0"
     assert "--env" in cli("evaluate", run).err
     result = json.loads(cli("evaluate", run, "--env", "CartPole-v1", "--episodes", 2, "--json").out)

@@ -35,5 +35,12 @@ def walk(steps=40, shape=(4,), seed=0):
     }
 
 
+def bandit(actions, rewards):
+    """One state, and episodes of one step."""
+    states = np.zeros(len(actions), int)
+    columns = {"actions": actions, "rewards": rewards, "terminations": np.ones(len(actions))}
+    return columns | {"observations": states, "next_observations": states}
+
+
 def tiny_offline(data, out, agent=None, **settings):
     return bayes_ucbdqn.train_offline(data, agent, out=out, progress=False, **TINY | settings)

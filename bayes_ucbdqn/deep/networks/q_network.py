@@ -92,6 +92,7 @@ class QNetwork(nn.Module):
     """
 
     value_scale: Tensor  # how large values are
+    value_offset: Tensor  # what an output of 0 is worth
     reward_scale: Tensor  # how large the largest reward is
     edges: Tensor  # of the bins, for heads that give histograms
     centres: Tensor
@@ -120,6 +121,7 @@ class QNetwork(nn.Module):
         images = sum(each.kind == "image" for each in spec.components)
         self.image_scaler = ImageScaler(spec) if settings.scale_images and images else None
         self.register_buffer("value_scale", torch.ones(()))
+        self.register_buffer("value_offset", torch.zeros(()))
         self.register_buffer("reward_scale", torch.ones(()))
         self.offset_heads = settings.heads if isinstance(self.trained.heads, OffsetHeads) else 0
         self._has_histograms = bool(settings.bins_shape or self.offset_heads)
@@ -226,7 +228,7 @@ class QNetwork(nn.Module):
             outputs = means + outputs[:, 0, :, :heads].transpose(1, 2)
         elif self._has_histograms:
             outputs = outputs.softmax(dim=3) @ self.centres
-        return self.output_scale * outputs
+        return self.value_offset + self.output_scale * outputs
 
     def _pass(self, inputs: list[Tensor], history: Carry | Tape | None) -> _Pass:
         inputs = self.normalized(inputs)

@@ -15,6 +15,10 @@ class Config(AgentSettings, EnvSettings, frozen=True):
     data: str = Field(
         default="", description="An offline run's dataset, `NAME#CHECKSUM`. The command's DATA sets it."
     )
+    center_rewards: bool = Field(
+        default=False,
+        description="Offline: subtracts the mean reward if the dataset's episodes have one length or no end.",
+    )
     agent: str = Field(description="A built-in agent, or `module:name`.")
     preset: str = Field(description="The preset that filled in the other settings.")
     seed: int = Field(default=0, ge=0, lt=2**63, description="Every random stream derives from it.")
