@@ -16,7 +16,8 @@ from bayes_ucbdqn.runs.config.schema import Config
 FOR_SCREENS = ("images", "screens")
 _TABLES = (*FOR_SCREENS, "recurrent")
 _LONGEST_WARM_UP = 0.1  # of the run
-_FEWEST_UPDATES, _MOST_SPEED_UP = 2_000, 4  # a short run replays its few steps more often
+# A short run replays its few steps more often, until it makes that many updates or draws that many steps.
+_FEWEST_UPDATES, _FEWEST_DRAWS, _MOST_SPEED_UP = 2_000, 500_000, 4
 _REPLAY_SPARE = 1.25  # for pseudo-transitions, and the last observations of truncated episodes
 _SMALLEST_REPLAY = 1_000  # steps
 
@@ -69,13 +70,13 @@ def fitted_to_length(
     shares = {key: float(v[:-1]) / 100 for key, v in values.items() if isinstance(v, str) and v.endswith("%")}
     asked = validate(Config, {key: v for key, v in values.items() if key not in shares} | dict(chosen))
     values |= {key: max(1, round(share * asked.frames)) for key, share in shares.items()}
-    period = asked.update_period_frames
+    period, updates = asked.update_period_frames, min(_FEWEST_UPDATES, _FEWEST_DRAWS // asked.batch_size)
     needed = max(
         int(_REPLAY_SPARE * asked.frames / frames_per_step), _SMALLEST_REPLAY, asked.least_replay_steps
     )
     return values | {
         "learning_starts_frames": min(asked.learning_starts_frames, int(_LONGEST_WARM_UP * asked.frames)),
-        "update_period_frames": min(period, max(asked.frames // _FEWEST_UPDATES, period // most_speed_up, 1)),
+        "update_period_frames": min(period, max(asked.frames // updates, period // most_speed_up, 1)),
         "replay_steps": min(asked.replay_steps, needed),
     }
 
