@@ -57,7 +57,7 @@ class MemoryLength(gymnasium.Env):
         return seen, ended * (1.0 if action == self.bit else -1.0), ended, False, {}
 
 
-for length in 10, 30, 100:
+for length in 30, 100:
     gymnasium.register(f"MemoryLength{length}-v0", MemoryLength, kwargs={"length": length})
 
 

@@ -80,7 +80,7 @@ def test_offset_heads_add_to_the_histograms_mean_and_keep_their_weighted_loss():
     with torch.no_grad():
         heads.logits.weight.zero_(), heads.offsets.weight.zero_()
         heads.logits.bias.copy_(tensor([0.5, 0.5, 0.2, 0.8]).log())
-        heads.offsets.bias.copy_(tensor([0, 0, -0.1, 0.4]))
+        heads.offsets.bias.copy_(tensor([0, 0, -0.1, 0.4]) / 0.05)
     # A target of 2 lies on the edge between the two bins, whose centres are 1 and 3.
     loss, (_, q, *_), _ = learner.update(
         one_transition([0], reward=2, discount=0, weights=tensor([[1.0, 3]]))

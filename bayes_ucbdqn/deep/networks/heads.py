@@ -12,6 +12,10 @@ from bayes_ucbdqn.deep.settings import AgentSettings
 
 Head = Callable[[int, int, AgentSettings], nn.Module]  # takes F, A and the settings
 
+# The optimiser's noise alone would spread the offsets. Their quantile would add that to every target, and
+# so pay more for staying alive than the env does for anything.
+_OFFSET_GAIN = 0.05
+
 
 def _share(features: Tensor, heads: int) -> Tensor:
     """Hands features to B heads: their summed gradient flows back scaled by 1/B."""
@@ -95,7 +99,7 @@ class OffsetHeads(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         hidden = self.hidden(features)
-        both = self.offsets(_share(hidden, self.heads)), self.logits(hidden)
+        both = _OFFSET_GAIN * self.offsets(_share(hidden, self.heads)), self.logits(hidden)
         outputs = torch.cat([each.unflatten(1, (1, self.outputs, -1)) for each in both], dim=3).float()
         return dueling(outputs) if self.dueling else outputs
 
