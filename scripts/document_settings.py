@@ -32,7 +32,9 @@ def describe(name: str) -> list[str]:
 
 
 def tuned(values: dict) -> dict:
-    return values | values.get("agents", {}).get("bayes-ucbdqn", {})
+    """As `bayes-ucbdqn` gets them."""
+    plain = {name: value for name, value in values.items() if name != "recurrent"}
+    return plain | values.get("agents", {}).get("bayes-ucbdqn", {})
 
 
 def values_table(title: str, names: list[str], columns: dict[str, dict]) -> str:

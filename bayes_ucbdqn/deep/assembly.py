@@ -9,7 +9,7 @@ import numpy as np
 from bayes_ucbdqn.common.env_spec import EnvSpec
 from bayes_ucbdqn.common.errors import InputError
 from bayes_ucbdqn.deep.agents import Agent
-from bayes_ucbdqn.deep.losses import HistogramLoss, Loss
+from bayes_ucbdqn.deep.losses import HistogramLoss, Loss, OffsetLoss
 from bayes_ucbdqn.deep.noise import HeldNoise, Noise
 from bayes_ucbdqn.deep.part import Part, Setup
 from bayes_ucbdqn.deep.priors import NovelPrior, Prior, RarePrior, UniformPrior
@@ -20,7 +20,6 @@ from bayes_ucbdqn.deep.settings import AgentSettings
 from bayes_ucbdqn.deep.shifts import RandomShifts
 from bayes_ucbdqn.deep.tapes import TapeSampler
 
-_SAMPLERS: dict[str, type[Sampler]] = {"error": ErrorSampler, "spread": SpreadSampler}
 _PRIORS: dict[str, type[Prior]] = {
     "none": Prior,
     "uniform": UniformPrior,
@@ -35,7 +34,7 @@ def choose_parts(agent: Agent, settings: AgentSettings) -> dict[str, type[Part]]
         "noise": agent.noise or (HeldNoise if settings.epsilon_hold_steps > 1 else Noise),
         "sampler": _sampler(agent, settings),
         "prior": agent.prior or _PRIORS[settings.pseudo_targets],
-        "loss": agent.loss or (HistogramLoss if settings.loss == "hl-gauss" else Loss),
+        "loss": _loss(agent, settings),
     }
     if settings.random_shift:
         chosen["shifts"] = RandomShifts
@@ -45,12 +44,20 @@ def choose_parts(agent: Agent, settings: AgentSettings) -> dict[str, type[Part]]
     return chosen
 
 
+def _loss(agent: Agent, settings: AgentSettings) -> type[Loss]:
+    has_offsets = settings.head_layout == "offset" and agent.head is None
+    return agent.loss or (HistogramLoss if settings.bins_shape else OffsetLoss if has_offsets else Loss)
+
+
 def _sampler(agent: Agent, settings: AgentSettings) -> type[Sampler]:
-    if not settings.recurrent:
-        return agent.sampler or (_SAMPLERS[settings.priority_by] if settings.priority_exponent else Sampler)
-    if agent.sampler:
-        raise InputError("a recurrent agent draws stretches of episodes, so it takes no other sampler")
-    return TapeSampler
+    if settings.recurrent:
+        if agent.sampler:
+            raise InputError("a recurrent agent draws stretches of episodes, so it takes no other sampler")
+        return TapeSampler
+    if agent.sampler or not settings.priority_exponent:
+        return agent.sampler or Sampler
+    has_spreads = issubclass(_loss(agent, settings), HistogramLoss)
+    return SpreadSampler if settings.priority_by == "spread" and has_spreads else ErrorSampler
 
 
 def replay_shape(

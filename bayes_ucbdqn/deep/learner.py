@@ -45,8 +45,6 @@ class Learner:
 
         # Σ_b z_b ℓ(Q_b(s, a) − y_b), where z_b is the batch's `weights`
         loss = self.parts.loss(batch, prediction, target)
-        if self.online.offset_heads:
-            loss = loss + self.parts.loss.of_the_shared_histogram(batch, prediction, target)
         for part in self.parts:
             if (term := part.loss_term(batch, prediction)) is not None:
                 loss = loss + term

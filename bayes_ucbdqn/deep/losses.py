@@ -21,11 +21,13 @@ class Loss(Part):
         errors = (prediction.taken - target) / self.setup.network.value_scale
         return weighted_loss(errors=errors, weights=batch.weights, loss=self.settings.loss)
 
-    def of_the_shared_histogram(self, batch: Batch, prediction: Prediction, target: Tensor) -> Tensor:
-        """The histogram that offset heads share learns their mean target, under their mean weight."""
+
+class HistogramLoss(Loss):
+    """For heads that each give a histogram."""
+
+    def forward(self, batch: Batch, prediction: Prediction, target: Tensor) -> Tensor:
         assert prediction.logits is not None
-        target, weights = target.mean(dim=1, keepdim=True), batch.weights.mean(dim=1, keepdim=True)
-        return self.cross_entropy(prediction.logits, target, weights)
+        return self.cross_entropy(prediction.logits, target, batch.weights)
 
     def cross_entropy(self, logits: Tensor, target: Tensor, weights: Tensor) -> Tensor:
         """HL-Gauss (Imani and White 2018): from histograms (N, B, K) to a Gaussian around each target."""
@@ -38,12 +40,15 @@ class Loss(Part):
         return -(weights * (histogram * logits.log_softmax(dim=2)).sum(dim=2)).sum() / len(target)
 
 
-class HistogramLoss(Loss):
-    """For heads that each give a histogram."""
+class OffsetLoss(HistogramLoss):
+    """The shared histogram learns the heads' mean target, and each offset what is left of its head's."""
 
     def forward(self, batch: Batch, prediction: Prediction, target: Tensor) -> Tensor:
-        assert prediction.logits is not None
-        return self.cross_entropy(prediction.logits, target, batch.weights)
+        assert prediction.logits is not None and prediction.offsets is not None
+        means = (each.mean(dim=1, keepdim=True) for each in (target, batch.weights))
+        taken = prediction.offsets + (prediction.taken - prediction.offsets).detach()
+        of_the_heads = Loss.forward(self, batch, prediction._replace(taken=taken), target)
+        return of_the_heads + self.cross_entropy(prediction.logits, *means)
 
 
 def cloning_loss(*, logits: Tensor, taken: Tensor, illegal: Tensor | None) -> Tensor:

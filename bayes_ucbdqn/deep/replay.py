@@ -19,7 +19,7 @@ from bayes_ucbdqn.deep.settings import AgentSettings
 
 # In the column `previous step`, where there is none:
 FIRST = 0  # the step begins an episode
-PSEUDO = -1  # no env played it. Lower by the distance to the real step that led to its state, if any
+PSEUDO = -1  # no env played it. Lower by how far ahead the real step from the same state lies
 
 
 class Batch(NamedTuple):
@@ -170,12 +170,20 @@ class Replay:
         return found
 
     def earlier(self, slot: int) -> Iterator[int]:
-        """The indices of the stored steps that led to this one's state, newest first."""
+        """The indices of the stored steps before this one in its episode, newest first."""
         distances, capacity = self.distances.data, self.steps.capacity
         older = (slot - self._first) % capacity
-        while 0 < (distance := max(distances[slot], PSEUDO - distances[slot])) <= older:
+        while 0 < (distance := distances[slot]) <= older:
             slot, older = (slot - distance) % capacity, older - distance
             yield slot
+
+    def pseudo_transitions(self) -> tuple[np.ndarray, np.ndarray]:
+        """Their indices, and for each that of the real step from the same state, once it is stored."""
+        capacity = self.steps.capacity
+        own = np.flatnonzero(self.distances < PSEUDO)
+        ahead = PSEUDO - self.distances[own]
+        is_stored = (own - self._first) % capacity + ahead < len(self)
+        return own[is_stored], (own + ahead)[is_stored] % capacity
 
     def columns(self, slots: Tensor) -> dict[str, Tensor]:
         """The entries at `slots` by name, with the bits of each number as an int32."""

@@ -19,6 +19,11 @@ _LEAST_VARIANCE = 0.01  # in squared bins
 class Sampler(Part):
     """Uniform, but for the `recent_share` of a batch that comes from the newest steps alone."""
 
+    @property
+    def is_ready(self) -> bool:
+        """Whether there is anything to draw."""
+        return len(self.setup.replay) > 0
+
     def forward(self, count: int) -> Tensor:
         """The indices (count,) of steps in `setup.replay`. This runs outside any graph."""
         replay, rng, settings = self.setup.replay, self.setup.rng, self.settings
@@ -104,14 +109,13 @@ class ErrorSampler(PrioritizedSampler):
 
 
 class SpreadSampler(PrioritizedSampler):
-    """Prefers the steps whose targets are expected to vary. Without histograms, all have the same priority.
+    """Prefers the steps whose targets are expected to vary.
 
     That depends on the state and the action, not on what followed. So the draw leaves means unbiased.
     """
 
     def note_prediction(self, batch: Batch, prediction: Prediction) -> None:
-        if prediction.logits is None:
-            return
+        assert prediction.logits is not None
         chances = prediction.logits.detach().softmax(dim=2).mean(dim=1)
         bins = torch.arange(chances.shape[1], dtype=chances.dtype, device=chances.device)
         variance = (chances * (bins - (chances @ bins).unsqueeze(1)).square()).sum(dim=1)

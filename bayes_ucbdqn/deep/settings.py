@@ -184,7 +184,8 @@ class AgentSettings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False)
     recent_steps: Count = Field(default=8_000, ge=1, description="How many steps count as the newest.")
     priority_by: Literal["error", "spread"] = Field(
         default="error",
-        description="A step's priority: its TD error, or the spread of its predicted histogram.",
+        description="A step's priority: its TD error, or the spread of its predicted histogram. "
+        "An agent whose loss trains no histogram always takes the error.",
     )
     priority_exponent: Probability = Field(
         default=0.0,

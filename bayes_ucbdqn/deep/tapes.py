@@ -10,7 +10,7 @@ from torch import Tensor
 from bayes_ucbdqn.deep.devices import upload
 from bayes_ucbdqn.deep.networks.memory import NO_ACTION, Tape
 from bayes_ucbdqn.deep.part import Setup
-from bayes_ucbdqn.deep.replay import Batch
+from bayes_ucbdqn.deep.replay import FIRST, PSEUDO, Batch
 from bayes_ucbdqn.deep.samplers import Sampler
 
 _NONE = -1  # in place of an index
@@ -23,6 +23,8 @@ class TapeSampler(Sampler):
     from, whatever followed it. So long episodes count for no more than their steps, and means are unbiased.
     """
 
+    weight: Tensor
+
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         self._reach = max(1, self.settings.batch_size // 4)
@@ -31,11 +33,18 @@ class TapeSampler(Sampler):
         states = torch.zeros(len(rows), *stack, setup.interface.observation_bytes, dtype=torch.uint8)
         for name, blank in Tape(states, rows, rows.float(), rows.bool(), rows)._asdict().items():
             self.register_buffer(name, blank.clone(), persistent=False)
+        self.register_buffer("weight", torch.ones(()), persistent=False)
 
     @property
     def tape(self) -> Tape:
         """The latest. It stays in the same memory, where a graph finds it."""
         return Tape(*map(self.get_buffer, Tape._fields))
+
+    @property
+    def is_ready(self) -> bool:
+        """Pseudo-transitions alone make no tape."""
+        replay = self.setup.replay
+        return any(distance > PSEUDO for distance in replay.distances.data[: len(replay)])
 
     def forward(self, count: int) -> Tensor:
         # For each row: its step, the step before its state, and the flags `is_after` and `follows`.
@@ -55,12 +64,22 @@ class TapeSampler(Sampler):
                 table.append((steps[-1], steps[-1], True, True))
 
         columns = np.fromiter(chain.from_iterable(table), np.int64, 4 * count).reshape(count, 4).T
-        rows = np.append(learnt, self.setup.rng.choice(learnt, count - len(learnt)))  # a batch has one size
-        self._fill(upload(torch.from_numpy(columns.copy()), replay.device), torch.from_numpy(rows))
-        return torch.from_numpy(columns[0, rows])
+        rows, slots = self._with_pseudo_transitions(np.array(learnt), columns[0, learnt])
+        # A batch has one size, so some repeat or are left out. Each then counts once, on average.
+        chosen = np.resize(self.setup.rng.permutation(len(rows)), count)
+        self.weight.fill_(len(rows) / count)
+        self._fill(upload(torch.from_numpy(columns.copy()), replay.device), torch.from_numpy(rows[chosen]))
+        return torch.from_numpy(slots[chosen])
 
     def revise(self, batch: Batch) -> Batch:
-        return batch._replace(tape=self.tape)
+        return batch._replace(tape=self.tape, weights=batch.weights * self.weight)
+
+    def _with_pseudo_transitions(self, rows: np.ndarray, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each is learnt whenever the real step from its state is, and at the same row."""
+        own, real = self.setup.replay.pseudo_transitions()
+        drawn = np.isin(real, slots)
+        which, places = np.nonzero(real[drawn, None] == slots)
+        return np.append(rows, rows[places]), np.append(slots, own[drawn][which])
 
     def _stretches(self, count: int) -> Iterator[tuple[int, int]]:
         """The first step to learn from, and how many at most.
@@ -71,7 +90,8 @@ class TapeSampler(Sampler):
         replay, rng, reach = self.setup.replay, self.setup.rng, self._reach
         while True:
             slots = rng.permutation(Sampler.forward(self, 2 * count).numpy())
-            is_first = replay.distances[slots] <= 0
+            slots = slots[replay.distances[slots] > PSEUDO]
+            is_first = replay.distances[slots] == FIRST
             chosen = is_first | (rng.random(len(slots)) * reach < 1)
             lengths = np.where(is_first[chosen], rng.integers(reach, size=chosen.sum()) + 1, reach)
             yield from zip(slots[chosen].tolist(), lengths.tolist(), strict=True)

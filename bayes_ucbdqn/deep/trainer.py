@@ -51,7 +51,7 @@ class Trainer:
         """Update u is due at frame `learning_starts_frames + u · update_period_frames`."""
         settings, learner = self.settings, self.learner
         due = (frames - settings.learning_starts_frames) // settings.update_period_frames
-        if self.updates >= due or not len(self.replay):
+        if self.updates >= due or not self.parts.sampler.is_ready:
             return
         if self.updates == 0:
             self._calibrate_inputs()

@@ -92,8 +92,7 @@ class ReplayWriter:
         steps = np.zeros(len(placed.envs), self._replay.step_dtype)
         steps["states"] = steps["next_states"] = self.states[placed.envs]
         steps["actions"], steps["rewards"] = placed.actions, placed.target
-        numbers, latest = self._replay.steps.written + np.arange(len(steps)), self._latest[placed.envs]
-        steps["previous step"] = PSEUDO - np.where(latest == _NO_STEP, 0, numbers - latest)
+        steps["previous step"] = PSEUDO - (len(steps) - np.arange(len(steps)) + placed.envs)
         self.store(steps, self._settings.pseudo_weight)
 
     def _draw(self, draw: Draw, count: int) -> np.ndarray:

@@ -56,6 +56,10 @@ def evaluation_plan(spec: EnvSpec, steps: int, given: Mapping[str, Any]) -> Plan
         # A table is solved exactly, and needs no training.
         fitted |= {"torso": "mlp", "mlp_units": [], "hidden_units": 0, "frames": 1}
     plan = new_plan(NO_ENV, {**_SETTINGS, **fitted, **given, "agent": _EVALUATOR})
+    if plan.config.recurrent:
+        raise InputError(
+            "the estimator cannot have a memory. That of a recurrent policy is carried by itself"
+        )
     if plan.config.heads < 2:
         raise InputError("an interval needs at least two heads")
     return plan

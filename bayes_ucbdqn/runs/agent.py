@@ -44,7 +44,7 @@ class TrainedAgent:
 
     def q_values_batch(self, observations: Any) -> np.ndarray:
         """(batch, heads, actions), for a list of observations or a batch as a vector env gives it."""
-        return self._stateless().values(observations)
+        return self._stateless()._values(observations)
 
     def act(self, observation: Any, mask: Any = None) -> Any:
         """The greedy action, as the env takes it. `mask` is 1 where an action is legal.

@@ -49,7 +49,7 @@ class Player:
         with _as_bad_input():
             self._actions[:] = self._spec.action_index(action)
 
-    def values(self, observations: Any) -> np.ndarray:
+    def _values(self, observations: Any) -> np.ndarray:
         """Q-values (batch, heads, actions) of an agent without a memory."""
         stacks = self._packed(_one_by_one(observations, self._spec))
         return self._step(stacks, None)[0].cpu().numpy()

@@ -1,6 +1,5 @@
 """Recurrent agents: the memory, the tapes that it learns from, and acting with a state."""
 
-from collections import Counter
 from dataclasses import replace
 from functools import partial
 
@@ -83,8 +82,7 @@ def test_a_tape_follows_episodes_and_crosses_neither_their_ends_nor_the_rings_se
         goes_on = batch.discounts[:, 0] > 0
         assert torch.equal(tape.states[batch.next_tape.rows][goes_on], batch.next_states[goes_on])
         assert batch.tape.follows[tape.rows[real & goes_on] + 1].all()
-        # The state after a termination is blank, and that after a pseudo-transition is its own.
-        follows = tape.follows[1:] & (episodes[1:] > 0) & (steps.diff() != 0)
+        follows = tape.follows[1:] & (episodes[1:] > 0)  # the state after a termination is blank
         assert not tape.follows[0]
         assert (episodes.diff()[follows] == 0).all() and (steps.diff()[follows] == 1).all()
         assert torch.equal(tape.rewards[1:][follows], steps[1:][follows])
@@ -94,14 +92,17 @@ def test_a_tape_follows_episodes_and_crosses_neither_their_ends_nor_the_rings_se
             assert (tape.rows - starts >= steps[tape.rows].clamp_max(8)).all()
 
 
-def test_every_step_is_as_likely_to_be_learnt_from_in_short_and_long_episodes():
-    trainer = trainer_for(Clock, **COLLECTS | {"num_envs": 1, "n_step": 1, "batch_size": 128})
-    for length in 1, 2, 7, 70:
+def test_every_step_counts_the_same_in_short_and_long_episodes_and_so_does_a_pseudo_transition():
+    settings = {"num_envs": 1, "n_step": 1, "batch_size": 128, "pseudo_targets": "uniform"}
+    trainer = trainer_for(Clock, **COLLECTS | settings | {"pseudo_probability": 0.2})
+    for length in 1, 2, 7, 70, 1:
         for step in range(length):
             store_step(trainer, 0, 0.0, terminated=step == length - 1)
-    drawn = Counter(slot for _ in range(1500) for slot in trainer.parts.sampler(128).tolist())
-    shares = np.array([drawn[slot] for slot in range(80)]) / (1500 * 128 / 80)
-    assert shares == pytest.approx(1, abs=0.3)
+    sampler, weights = trainer.parts.sampler, np.zeros(len(trainer.replay))
+    for _ in range(1500):
+        np.add.at(weights, sampler(128), sampler.weight.item())
+    assert 90 < len(weights) < 120
+    assert weights[:-1] / weights.mean() == pytest.approx(1, abs=0.25)
 
 
 class Shaping(Part):
@@ -128,6 +129,13 @@ def test_stepping_and_unrolling_agree_also_where_a_part_adds_to_the_rewards(othe
     tape, network = trainer.parts.sampler.tape, trainer.network
     unrolled = network(network.unpack(tape.states), tape)
     torch.testing.assert_close(unrolled, torch.cat(stepped)[slots], atol=1e-4, rtol=0)
+
+
+def test_updates_wait_for_a_real_step():
+    settings = {"pseudo_targets": "novel", "novel_max_share": 1, "learning_starts_frames": 0}
+    trainer = trainer_for(Recall, **RECURRENT | settings | {"update_period_frames": 1})
+    assert len(trainer.replay) > 0
+    assert [(trainer.step(), trainer.updates)[1] for _ in range(2)] == [0, 4]
 
 
 @pytest.fixture(scope="module")

@@ -101,14 +101,15 @@ def test_each_offset_head_fits_its_own_weighted_mean():
     torch.testing.assert_close(q[0], expected, atol=0.03, rtol=0)
 
 
-def test_the_shared_histogram_learns_under_a_loss_of_the_users_and_soap_takes_a_parts_convolution():
+@pytest.mark.parametrize("pull", [0, 1])
+def test_a_loss_of_the_users_alone_decides_what_offset_heads_learn_and_soap_takes_its_convolution(pull):
     class Mine(Loss):
         def __init__(self, setup):
             super().__init__(setup)
             self.layer = torch.nn.Conv2d(2, 3, 2)
 
         def forward(self, batch, prediction, target):
-            return self.layer(torch.ones(1, 2, 2, 2)).sum()
+            return self.layer(torch.ones(1, 2, 2, 2)).sum() + pull * prediction.taken.sum()
 
     agent = replace(AGENTS["bayes-ucbdqn"], loss=Mine)
     learner = trainer_for("CartPole-v1", agent=agent, head_layout="offset", optimizer="soap").learner
@@ -116,7 +117,7 @@ def test_the_shared_histogram_learns_under_a_loss_of_the_users_and_soap_takes_a_
     before = [each.clone() for each in weights]
     fields = {"codes": torch.zeros(1, 5), "next_codes": torch.zeros(1, 5), "prior_weights": torch.ones(1, 10)}
     learner.update(one_transition([0] * 16, fields=fields))
-    assert not any(map(torch.equal, weights, before))
+    assert list(map(torch.equal, weights, before)) == [not pull, False]
 
 
 def test_a_warm_start_inherits_the_shared_histograms_bins(tmp_path):
@@ -197,6 +198,20 @@ def stripes(shape):
 def test_the_recipe_follows_the_kind_of_observation(env, expected):
     config = OnlineTask(find_env(env)).plan({}, None).config
     assert (config.head_layout, config.batch_size, config.random_shift) == expected
+
+
+def test_the_recipes_tables_leave_a_baseline_its_targets_and_are_chosen_before_sizes_are_checked():
+    def config(**given):
+        return OnlineTask(find_env(stripes((8, 8, 2)))).plan(given, None).config
+
+    assert config(agent="double-dqn", recurrent=True).double
+    assert (config(recurrent="false").batch_size, config(replay_steps=100).replay_steps) == (128, 100)
+
+
+def test_without_histograms_priorities_come_from_the_error():
+    sampler = trainer_for("CartPole-v1", priority_by="spread", priority_exponent=1).parts.sampler
+    sampler.note_errors(one_transition([0]), tensor([[3.0]]))
+    assert sampler.priorities[0] == pytest.approx(3)
 
 
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])

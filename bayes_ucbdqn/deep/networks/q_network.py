@@ -28,6 +28,7 @@ class Prediction(NamedTuple):
     taken: Tensor  # (N, B): the Q-values of the batch's actions
     features: Tensor  # (N, F): what the torso hands to the heads
     logits: Tensor | None  # (N, B or 1, K): the histograms behind `taken`, if there are any
+    offsets: Tensor | None = None  # (N, B): for offset heads, what each adds to the histogram's mean
 
 
 class _Pass(NamedTuple):
@@ -217,14 +218,17 @@ class QNetwork(nn.Module):
         features, outputs, _ = self._pass(inputs, tape)
         if self.has_own_modules:
             self.trained.eval()
-        q, index, logits = self._q_values(outputs), actions.unsqueeze(1), None
-        if self._has_histograms:
-            logits = outputs.take_along_dim(index.unsqueeze(3), dim=2)[:, :, 0, self.offset_heads :]
-        return Prediction(q, q.gather(2, index.expand(-1, q.shape[1], 1)).squeeze(2), features, logits)
+        q, index = self._q_values(outputs), actions.unsqueeze(1)
+        taken = q.gather(2, index.expand(-1, q.shape[1], 1)).squeeze(2)
+        if not self._has_histograms:
+            return Prediction(q, taken, features, None)
+        chosen, heads = outputs.take_along_dim(index.unsqueeze(3), dim=2).squeeze(2), self.offset_heads
+        offsets = self.output_scale * chosen[:, 0, :heads] if heads else None
+        return Prediction(q, taken, features, chosen[:, :, heads:], offsets)
 
     def _q_values(self, outputs: Tensor) -> Tensor:
-        if heads := self.offset_heads:  # the histogram has a loss of its own, so the heads' loss spares it
-            means = outputs[..., heads:].detach().softmax(dim=3) @ self.centres
+        if heads := self.offset_heads:
+            means = outputs[..., heads:].softmax(dim=3) @ self.centres
             outputs = means + outputs[:, 0, :, :heads].transpose(1, 2)
         elif self._has_histograms:
             outputs = outputs.softmax(dim=3) @ self.centres

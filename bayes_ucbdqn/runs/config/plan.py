@@ -31,6 +31,7 @@ from bayes_ucbdqn.runs.store.folder import conflicts
 DEFAULT_AGENT = "bayes-ucbdqn"
 CODE_SETTINGS = ("agent", "torso")  # these may name the user's own code
 _CODE_FOR_TRAINING = (*CODE_SETTINGS, "novelty_key", "wrappers", "eval_env")
+_SIZES = ("replay_steps", "batch_size", "n_step")
 _FLAGS = {"env": "--env ", "agent": "--agent "}  # other settings take --set
 
 
@@ -63,15 +64,17 @@ def new_plan(
     agent = _agent(named["agent"], given)
     chosen = merge(env.usual_settings, named)
 
-    def resolved(tables: Sequence[str]) -> Config:
-        is_recurrent = merge(agent.defaults, chosen).get("recurrent")
-        preset = read_preset(named["preset"], agent, [*tables, "recurrent"] if is_recurrent else tables)
+    def resolved(tables: Sequence[str], chosen: Mapping[str, Any]) -> Config:
+        preset = read_preset(named["preset"], agent, tables)
         preset = fitted_to_length(preset, chosen, frames_per_step=4 if env.is_atari else 1)
         return validate(Config, merge(agent.defaults, preset, chosen))
 
-    config = resolved(FOR_SCREENS if env.is_atari else ())
-    if probe and not env.is_atari and read_table(config.preset).get("recipe"):
-        config = resolved(recipe_tables(probe(config)))
+    # A draft tells which tables apply. Whether these sizes fit together depends on them.
+    draft = resolved((), {key: value for key, value in chosen.items() if key not in _SIZES})
+    tables = [*FOR_SCREENS] if env.is_atari else []
+    if probe and not env.is_atari and read_table(draft.preset).get("recipe"):
+        tables = recipe_tables(probe(draft))
+    config = resolved([*tables, "recurrent"] if draft.recurrent else tables, chosen)
     if config.precision == "auto":
         config = config.model_copy(update={"precision": fastest_precision(config.device)})
     if env.is_atari and config.env_kwargs:

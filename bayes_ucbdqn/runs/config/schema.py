@@ -82,8 +82,8 @@ class Config(AgentSettings, EnvSettings, frozen=True):
             raise ValueError("head_layout = 'separate' needs hidden_units above 0")
         if self.value_range and self.value_range[0] >= self.value_range[1]:
             raise ValueError("value_range is [lowest, highest]")
-        if self.recurrent and self.batch_size < 2 * (self.n_step + 1):
-            raise ValueError("a recurrent agent needs a batch_size of at least 2 × (n_step + 1)")
+        if self.recurrent and self.batch_size < (least := 2 * (self.n_step + 1)):
+            raise ValueError(f"a recurrent agent needs a batch_size of at least 2 × (n_step + 1) = {least}")
         if self.replay_steps < self.least_replay_steps:
             raise ValueError(
                 f"replay_steps must be at least num_envs × (n_step + 1) = {self.least_replay_steps}"

@@ -11,7 +11,7 @@ from bayes_ucbdqn.common.errors import InputError
 from bayes_ucbdqn.envs.settings import EnvSettings
 from bayes_ucbdqn.runs.callbacks import find_callbacks
 from bayes_ucbdqn.runs.config.plan import Plan
-from bayes_ucbdqn.runs.config.presets import note_on_length
+from bayes_ucbdqn.runs.config.presets import note_on_length, settings_by_observation
 from bayes_ucbdqn.runs.config.schema import Config
 from bayes_ucbdqn.runs.evaluation.background import can_be_in_the_background
 from bayes_ucbdqn.runs.launch import find_manifest, plan_for
@@ -125,6 +125,8 @@ def _as_the_study_began(
     sibling = max(alike, key=lambda each: (each.member.label == member.label, each.member.env == member.env))
     then = sibling.plan.config.to_dict()
     changed = {key for key in then.keys() - _OF_ONE_RUN if today[key] == sibling.today[key] != then[key]}
+    if changed & (by_kind := settings_by_observation()) - {"update_period_frames"}:  # which follows `frames`
+        changed |= by_kind  # the learner was another then, so none of today's may be mixed into it
     return {key: then[key] for key in changed - given.keys()}
 
 

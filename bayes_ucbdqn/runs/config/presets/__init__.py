@@ -41,6 +41,11 @@ def recipe_tables(spec: EnvSpec) -> list[str]:
     return list(FOR_SCREENS) if has_a_screen else ["images"] if grids else []
 
 
+def settings_by_observation() -> set[str]:
+    """Those that the recipe chooses by the kind of observation."""
+    return {key for table in FOR_SCREENS for key in read_table("recipe")[table]} - {"agents"}
+
+
 def read_preset(name: str, agent: Agent, tables: Sequence[str] = ()) -> dict[str, Any]:
     """With these of its `tables` and its tuning for that agent. Likewise the recipe, if it builds on that.
 
