@@ -7,7 +7,7 @@ from bayes_ucbdqn.common.errors import InputError, RunError
 
 if TYPE_CHECKING:
     from bayes_ucbdqn.offline.api import train_offline
-    from bayes_ucbdqn.offline.estimate import estimate_value
+    from bayes_ucbdqn.offline.estimate import ValueEstimate, estimate_value
     from bayes_ucbdqn.runs.api import evaluate, load, make_env, train
     from bayes_ucbdqn.runs.evaluation.scores import human_normalized
     from bayes_ucbdqn.runs.store.reading import read_run
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 __all__ = [
     "InputError",
     "RunError",
+    "ValueEstimate",
     "estimate_value",
     "evaluate",
     "human_normalized",
@@ -30,7 +31,7 @@ __all__ = [
 # Imported on first use, so that `--help`, reading results and the tabular half never pay for torch.
 _MODULES = {
     **dict.fromkeys(["evaluate", "load", "make_env", "train"], "runs.api"),
-    "estimate_value": "offline.estimate",
+    **dict.fromkeys(["ValueEstimate", "estimate_value"], "offline.estimate"),
     "human_normalized": "runs.evaluation.scores",
     "read_run": "runs.store.reading",
     "report": "studies.reports.api",

@@ -18,16 +18,16 @@ import numpy as np
 from benchmark_offline_logs import DOOR_KEY, QUALITIES, TASKS, log_path, make
 
 UPDATES, EPISODES = 2000, 20
-# What all methods share. The `offline` preset has the same.
-UNITS, BATCH_SIZE, DISCOUNT, TARGET_PERIOD = 128, 64, 0.99, 50
+UNITS, BATCH_SIZE, DISCOUNT = 128, 64, 0.99  # as in the `offline` preset
+TARGET_PERIOD = 50
 COLUMNS = ("agent", "env", "seed", "score", "frames", "protocol")
 # What counts as 0 and as 1: about a uniform policy's score, and about the best possible.
 SCALES = {"CartPole-v1": (22, 500), "Acrobot-v1": (-500, -80), DOOR_KEY: (0.04, 0.96)}
 LOGGER = "logging-policy"
 _ALL = {"learning_rate": 3e-3, "end_factor": 0.05, "normalize": True}
 PEERS = {
-    "DiscreteCQL": _ALL | {"n_step": 5, "alpha": 1.0},
-    "DiscreteBCQ": _ALL | {"n_step": 5, "action_flexibility": 0.7},
+    "DiscreteCQL": _ALL | {"n_step": 10, "alpha": 2.0, "target_update_interval": 20},
+    "DiscreteBCQ": _ALL | {"n_step": 10, "action_flexibility": 0.9, "weight_decay": 0.5},
     "DiscreteBC": _ALL | {"beta": 0.05},
 }
 
@@ -37,10 +37,10 @@ def fit_ours(method, task, path, seed, updates, settings):
     import bayes_ucbdqn
 
     marks = []
-    settings = {"eval_period_frames": 0, "final_eval_episodes": 1, "log_period_frames": 100} | settings
+    settings = {"eval_period_frames": 0, "final_eval_episodes": 1} | settings
     with tempfile.TemporaryDirectory() as out:
         agent = bayes_ucbdqn.train_offline(
-            path,
+            {name: array for name, array in np.load(path).items() if name != "score"},
             method,
             updates=updates,
             env=TASKS[task],
@@ -90,37 +90,45 @@ def quick_sampler(dataset, seed):
     return sample
 
 
+def standardizer(observations):
+    """What `normalize_observations` does, so that every method gets the same inputs."""
+    mean, deviation = observations.mean(axis=0), observations.std(axis=0) + 1e-6
+    return lambda each: ((each - mean) / deviation).clip(-10, 10).astype(np.float32)
+
+
 def fit_peer(method, task, path, seed, updates, settings):
     import d3rlpy
 
     d3rlpy.seed(seed)
     log, settings = dict(np.load(path)), PEERS[method] | settings
+    inputs = standardizer(log["observations"]) if settings.pop("normalize") else np.float32
+    log |= {name: inputs(log[name]) for name in ("observations", "next_observations")}
     dataset = peer_dataset(log, int(make(task).action_space.n), settings.pop("n_step", 1))
-    sample = (
-        dataset.sample_transition_batch
-        if settings.pop("own_sampler", False)
-        else quick_sampler(dataset, seed)
-    )
-    if settings.pop("normalize") and task != DOOR_KEY:  # one-hot codes need none
-        statistics = log["observations"].mean(axis=0), log["observations"].std(axis=0)
-        settings["observation_scaler"] = d3rlpy.preprocessing.StandardObservationScaler(*statistics)
+    sample = quick_sampler(dataset, seed)
     if method != "DiscreteBC":
         settings = {"gamma": DISCOUNT, "target_update_interval": TARGET_PERIOD} | settings
     last_rate = settings["learning_rate"] * settings.pop("end_factor")
     decay = d3rlpy.optimizers.CosineAnnealingLRFactory(updates, eta_min=last_rate)
     peer = getattr(d3rlpy.algos, f"{method}Config")(
         encoder_factory=d3rlpy.models.VectorEncoderFactory([UNITS, UNITS]),
-        optim_factory=d3rlpy.optimizers.AdamFactory(lr_scheduler_factory=decay),
+        optim_factory=d3rlpy.optimizers.AdamWFactory(
+            weight_decay=settings.pop("weight_decay", 0.0), lr_scheduler_factory=decay
+        ),
         batch_size=BATCH_SIZE,
         **settings,
     ).create()
     peer.build_with_dataset(dataset)
+    return lambda observations: peer.predict(inputs(observations)), update_peer(peer, sample, updates)
+
+
+def update_peer(peer, sample, updates):
+    """`fit`, without its logging. Returns the updates for each CPU second."""
     marks = []
-    for update in range(1, updates + 1):  # `fit`, without its logging
-        peer.update(sample(BATCH_SIZE))
+    for update in range(1, updates + 1):
+        peer.update(sample(peer.batch_size))
         if update % 100 == 0:
             marks.append((update, time.process_time()))
-    return lambda observations: peer.predict(observations.astype(np.float32)), rate(marks)
+    return rate(marks)
 
 
 def rate(marks):
@@ -168,13 +176,18 @@ def score(arguments):
 
 
 def speed(arguments):
-    """Times the named methods on one log of each size, in CPU time."""
-    settings = json.loads(arguments.settings)
+    """Times the named methods at their own defaults, on one log of each size, in CPU time."""
     for task, method in product(("CartPole-v1", DOOR_KEY), arguments.methods):
         path = log_path(task, "mixed", arguments.collection)
-        _, updates_a_second = (fit_peer if method in PEERS else fit_ours)(
-            method, task, path, 0, 600, settings
-        )
+        if method in PEERS:
+            import d3rlpy
+
+            dataset = peer_dataset(dict(np.load(path)), int(make(task).action_space.n), n_step=1)
+            peer = getattr(d3rlpy.algos, f"{method}Config")().create()
+            peer.build_with_dataset(dataset)
+            updates_a_second = update_peer(peer, dataset.sample_transition_batch, UPDATES)
+        else:
+            _, updates_a_second = fit_ours(method, task, path, 0, UPDATES, {})
         print(f"{method}, {task}: {updates_a_second:.0f} updates/s", flush=True)
 
 

@@ -15,7 +15,7 @@ from bayes_ucbdqn.common.errors import InputError
 from bayes_ucbdqn.common.plugins import is_reference
 from bayes_ucbdqn.common.settings import validate
 from bayes_ucbdqn.envs.settings import EnvSettings
-from bayes_ucbdqn.offline.dataset import Dataset
+from bayes_ucbdqn.offline.dataset import Dataset, survey
 from bayes_ucbdqn.offline.evaluation import PolicyEvaluation, evaluation_plan
 from bayes_ucbdqn.offline.policies import Policy, policy_actions
 from bayes_ucbdqn.offline.replays import ReplayDataset
@@ -65,7 +65,7 @@ class ValueEstimate:
         low, high = self.interval
         # Two digits of the interval's width, and none that float32 does not hold.
         digits = max(0, 1 - math.floor(math.log10(max(high - low, 1e-4 * abs(self.mean)) or 1)))
-        mean, lowest, highest = (f"{each:,.{digits}f}" for each in (self.mean, low, high))
+        mean, lowest, highest = (f"{each:z,.{digits}f}" for each in (self.mean, low, high))
         text = (
             f"{mean} ({100 * self.level:g}% interval {lowest} to {highest}), with discount {self.discount:g}"
         )
@@ -152,7 +152,8 @@ def _filled(
     dataset: Dataset, spec: EnvSpec, given: Mapping[str, Any]
 ) -> tuple[Plan, Resources, OfflineTrainer]:
     spec = spec.model_copy(update={"masked": True})
-    plan = evaluation_plan(spec, dataset.steps, given)
+    room = dataset.steps + survey(dataset, spec, lambda: None).episodes + 2
+    plan = evaluation_plan(spec, dataset.steps, {**given, "replay_steps": room})
     resources = claim_resources(plan, spec)
     with TORCH_GENERATORS, keeping_torch_generators(), naming_a_lack_of_memory():
         trainer = new_trainer(OfflineTrainer, plan, spec, resources)

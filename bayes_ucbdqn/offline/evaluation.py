@@ -50,7 +50,6 @@ def evaluation_plan(spec: EnvSpec, steps: int, given: Mapping[str, Any]) -> Plan
         "frames": min(max(steps // 4, 300), 1500),
         "batch_size": 64 if spec.has_screens else 128,
         "mlp_units": [64] if spec.inputs > _WIDE else [],
-        "replay_steps": 2 * steps + 2,  # a step may bring two observations
     }
     if _numbers_its_states(spec, given.get("frame_stack", 1)) and spec.inputs * spec.actions <= MOST_UNKNOWNS:
         # A table is solved exactly, and needs no training.
@@ -80,6 +79,8 @@ class PolicyEvaluation:
         """`actions` holds the policy's action at each observation."""
         self._trainer, self._rng = trainer, rng
         self._steps = steps = trainer.stored_steps()
+        if (steps["discounts"] == 1).all():
+            raise InputError("no episode of the dataset terminates, so its returns need a discount below 1")
         self._rewards_vary = np.ptp(steps["rewards"]) > 0
         self._set_the_scale()
 

@@ -36,9 +36,7 @@ def dataset_of_a_run(manifest: Manifest) -> Dataset:
         if survey(dataset, EnvSpec(**manifest.interface), lambda: None).checksum != checksum:
             raise InputError("it has changed")
     except InputError as error:
-        raise InputError(
-            f"the run learnt from {name}. Name the data, since that is of no use: {error}"
-        ) from None
+        raise InputError(f"name the data, since the run's own ({name}) cannot be used: {error}") from None
     return dataset
 
 

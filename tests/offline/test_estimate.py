@@ -90,6 +90,11 @@ def test_an_action_that_the_data_lacks_counts_by_its_discounted_chance():
     assert estimate.q_values([0]).shape == (1, 10, 6)
 
 
+def test_endless_episodes_need_a_discount():
+    with pytest.raises(InputError, match="a discount below 1"):
+        estimate_value(always(1), ring(100, np.random.default_rng(0)), discount=1)
+
+
 def test_shuffled_steps_get_a_warning_about_first_states(capsys):
     rng = np.random.default_rng(0)
     order = rng.permutation(500)
