@@ -308,6 +308,10 @@ COMMANDS = {
     "export": ("export small --out small.onnx", "export large --out large.onnx"),
     "collect": ("collect small --steps 5k --out small-v0", "collect large --steps 2k --out large-v0"),
     "offline": ("offline small-v0 --updates 1k", "offline large-v0 --updates 50 --preset offline-atari"),
+    "estimate": (
+        "estimate small --data small-v0 --set frames=1000",
+        "estimate large --data large-v0 --set frames=50",
+    ),
     "report": (
         "report small",
         f"report {Path(__file__).resolve().parents[1]}/docs/results/atari57-quick.csv",
