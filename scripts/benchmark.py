@@ -301,13 +301,16 @@ COMMANDS = {
     "start-up": ("--help", f"train seaquest --preset standard --frames 1 {_SHORT} --out started"),
     "train": (
         "train CartPole-v1 --frames 20k --out small",
-        f"train seaquest --preset standard --frames 200k {_RARELY} {_SHORT} --out large",
+        f"train seaquest --preset standard --frames 100k {_RARELY} {_SHORT} --out large",
     ),
-    "resume": ("train CartPole-v1 --frames 20001 --out small", "train seaquest --frames 200001 --out large"),
+    "resume": ("train CartPole-v1 --frames 20001 --out small", "train seaquest --frames 100001 --out large"),
     "evaluate": ("evaluate small", "evaluate large --episodes 10"),
     "export": ("export small --out small.onnx", "export large --out large.onnx"),
     "collect": ("collect small --steps 5k --out small-v0", "collect large --steps 2k --out large-v0"),
-    "offline": ("offline small-v0 --updates 1k", "offline large-v0 --updates 50 --preset offline-atari"),
+    "offline": (
+        f"offline small-v0 --env CartPole-v1 --updates 1k {_SHORT}",
+        f"offline large-v0 --env seaquest --updates 50 {_SHORT}",
+    ),
     "estimate": (
         "estimate small --data small-v0 --set frames=1000",
         "estimate large --data large-v0 --set frames=50",
