@@ -115,7 +115,7 @@ def estimate_value(
 
     settings |= {"discount": discount} | ({} if updates is None else {"frames": updates})
     plan, resources, trainer = _filled(dataset, spec, settings)
-    with torch_configured(resources.device, resources.threads, "float32"), naming_a_lack_of_memory():
+    with torch_configured(resources.device, resources.torch_threads, "float32"), naming_a_lack_of_memory():
         actions = policy_actions(policy, trainer)
         if actions.max() >= spec.actions:  # the dataset did not know of them
             spec = spec.model_copy(update={"actions": actions.max().item() + 1})

@@ -4,7 +4,7 @@ Gradient steps alone leave errors that a long horizon multiplies, and that more 
 T is the number of transitions, N a chunk of them, B the members, A the actions and K the features.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -51,10 +51,10 @@ class FixedPoint:
             discounted = next_features * torch.from_numpy(discounts[rows, None])
             matrix[:, action, :, next_action] -= features.mT @ discounted
         matrix.diagonal(dim1=1, dim2=3).add_(gram.movedim(1, 3))
-        self._inverse_gram = gram.inverse()
+        self._inverse_gram = _one_by_one(torch.inverse, gram)
         square = matrix.flatten(3).flatten(1, 2)
         if is_table:
-            self._inverse = square.inverse()
+            self._inverse = _one_by_one(torch.inverse, square)
             return
         # Features can let a state that the data never leaves feed on its own value, and the equations are
         # then nearly singular. Tikhonov's damping leaves such directions as training left them.
@@ -62,7 +62,7 @@ class FixedPoint:
         normal = weighted @ square
         damping = _DAMPING * max(1 - discounts.mean(), 1e-4)
         normal.view(matrix.shape).diagonal(dim1=1, dim2=3).add_(damping**2 * gram.movedim(1, 3))
-        self._inverse = torch.linalg.solve(normal, weighted)
+        self._inverse = _one_by_one(torch.linalg.solve, normal, weighted)
 
     def values(self, pairs: Pairs) -> np.ndarray:
         """Each member's Q-values, (B, T)."""
@@ -127,3 +127,9 @@ def _chunks(keys: np.ndarray) -> Iterator[np.ndarray]:
     order = np.argsort(keys, kind="stable")
     for group in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1):
         yield from np.split(group, range(_CHUNK, len(group), _CHUNK))
+
+
+def _one_by_one(function: Callable[..., Tensor], *batches: Tensor) -> Tensor:
+    """For each matrix apart. On several threads, torch's batched LU decomposition fails for large ones."""
+    matrices = zip(*(each.flatten(0, -3) for each in batches), strict=True)
+    return torch.stack([function(*each) for each in matrices]).unflatten(0, batches[0].shape[:-2])

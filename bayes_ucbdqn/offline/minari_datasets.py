@@ -190,7 +190,7 @@ def new_dataset_path(dataset_id: str) -> Path:
         raise InputError(f"{dataset_id!r} is not a Minari id. Write it like cartpole/expert-v0")
     if (path := minari.storage.get_dataset_path(dataset_id)).exists():
         raise InputError(f"the dataset {dataset_id} already exists, at {path}. Choose another id or version")
-    return path
+    return path.absolute()  # Minari measures a dataset's size wrongly under a relative path
 
 
 def write_dataset(

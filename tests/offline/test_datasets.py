@@ -229,3 +229,9 @@ def test_collect_takes_any_key_and_an_env_that_is_registered_by_its_class(tmp_pa
         collect(run.folder, {"env": env}, steps=12, dataset_id=f"{name}-v0")
         assert sum(map(len, minari.load_dataset(f"{name}-v0"))) == 12
         assert tiny_offline(f"{name}-v0", tmp_path / f"{name}-offline").network.spec == run.network.spec
+
+
+def test_collect_writes_under_a_relative_path(cart_pole, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MINARI_DATASETS_PATH", "near")
+    assert collect(cart_pole, {}, steps=5, dataset_id="a-v0").path == tmp_path / "near/a-v0"

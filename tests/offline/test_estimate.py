@@ -179,3 +179,10 @@ def test_a_run_without_a_replay_buffer_is_no_data(tmp_path):
 def test_bad_input_is_named(policy, others, message):
     with pytest.raises(InputError, match=message):
         estimate_value(policy, walk(), **others)
+
+
+def test_several_threads_give_the_same_estimate():
+    data = ring(500, np.random.default_rng(0))
+    data |= {name: np.eye(3, dtype=np.float32)[data[name]] for name in ("observations", "next_observations")}
+    one, two = (estimate_value(always(1), data, updates=20, threads=threads).mean for threads in (1, 2))
+    assert two == pytest.approx(one, rel=0.01)
