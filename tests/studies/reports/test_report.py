@@ -231,6 +231,10 @@ def test_single_measurements_make_no_curves(cli):
     assert {path.stem for path in Path("out").glob("*/*.png")} == {"aggregates", "profile"}
 
 
-@pytest.mark.parametrize("path", sorted(RESULTS.rglob("*.csv")), ids=lambda path: path.name)
+# The benchmarks' own tables are no score files.
+SCORES = set(RESULTS.glob("*.csv")) - {*RESULTS.glob("peers-*"), RESULTS / "offline-estimates.csv"}
+
+
+@pytest.mark.parametrize("path", sorted(SCORES), ids=lambda path: path.name)
 def test_the_projects_own_results_can_be_read(path):
     assert make_report([path]).results

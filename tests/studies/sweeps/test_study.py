@@ -169,7 +169,7 @@ def test_every_agent_of_the_shipped_studies_is_valid(path):
     first = study.runs[0][0]
     study.runs[:] = [run for run in study.runs if (run[0].env, run[0].seed) == (first.env, first.seed)]
     jobs = make_jobs(study, Path("out"), lambda: None)
-    of_one_agent = ("deep-sea-sizes", "atari-quick", "gym", "atari100k", "montezuma")
+    of_one_agent = ("deep-sea-sizes", "atari-quick", "atari100k", "montezuma")
     fewest = 1 if path.stem in of_one_agent else 2
     assert len({str(job.settings) for job in jobs}) == len(jobs) >= fewest
 
