@@ -205,7 +205,7 @@ CARTPOLE = UNDER_WAY | {
     **{"num_envs": 8, "mlp_units": [64], "hidden_units": 64, "layer_norm": False, "dueling": False},
     **{"batch_size": 32, "n_step": 1, "loss": "huber", "optimizer": "adam", "weight_decay": 0},
     **{"update_period_frames": 4, "target_rate": 1, "target_period_frames": 200, "threads": 1},
-    **{"normalize_observations": False, "priority_exponent": 0, "n_step_tolerance": 0},
+    **{"normalize_observations": False, "priority_exponent": 0, "n_step_tolerance": 0, "head_gain": 1},
 }
 CUDA, DQN, SB3 = PONG | {"device": "cuda"}, {"agent": "dqn"}, partial(peer, "stable_baselines3")
 SHARING = max(2, min(8, usable_cores() // 2))

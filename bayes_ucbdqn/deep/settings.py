@@ -113,6 +113,12 @@ class AgentSettings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False)
         description="`linear`: the heads share that layer. `offset`: they also share a histogram, and add to "
         "its mean. `separate`: each has its own layer, as in the paper.",
     )
+    head_gain: float = Field(
+        default=1.0,
+        gt=0,
+        le=1,
+        description="`linear`, `offset`: scales how far heads start apart, and how fast they can move apart.",
+    )
     recurrent: bool = Field(
         default=False, description="Gives the agent a memory of the episode, for envs that hide their state."
     )

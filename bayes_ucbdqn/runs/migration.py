@@ -58,6 +58,7 @@ MEANT_WHEN_MISSING: dict[str, Any] = {
     "n_step_tolerance": 0.0,
     "priority_by": "error",
     "recurrent": False,
+    "head_gain": 1.0,
     "first_visits_only": False,
     "center_rewards": False,
 }

@@ -80,7 +80,7 @@ def test_offset_heads_add_to_the_histograms_mean_and_keep_their_weighted_loss():
     with torch.no_grad():
         heads.logits.weight.zero_(), heads.offsets.weight.zero_()
         heads.logits.bias.copy_(tensor([0.5, 0.5, 0.2, 0.8]).log())
-        heads.offsets.bias.copy_(tensor([0, 0, -0.1, 0.4]) / 0.05)
+        heads.offsets.bias.copy_(tensor([0, 0, -0.1, 0.4]))
     # A target of 2 lies on the edge between the two bins, whose centres are 1 and 3.
     loss, (_, q, *_), _ = learner.update(
         one_transition([0], reward=2, discount=0, weights=tensor([[1.0, 3]]))
@@ -89,8 +89,9 @@ def test_offset_heads_add_to_the_histograms_mean_and_keep_their_weighted_loss():
     assert loss.item() == pytest.approx(1 * 0.5**2 + 3 * 1**2 - 2 * np.log(0.2 * 0.8) / 2)
 
 
-def test_each_offset_head_fits_its_own_weighted_mean():
-    settings = {"head_layout": "offset", "num_envs": 1, "learning_rate": 0.01}
+@pytest.mark.parametrize("layout", ["linear", "offset"])
+def test_each_head_fits_its_own_weighted_mean_however_slowly_heads_move_apart(layout):
+    settings = {"head_layout": layout, "head_gain": 0.1, "num_envs": 1, "learning_rate": 0.01}
     trainer = trainer_for(partial(Cue, spaces.Discrete(1), lambda _: 0), **COLLECTS | settings)
     for reward in 0.0, 0, 0, 1, 3:
         store_step(trainer, 0, reward, terminated=True)
@@ -170,6 +171,14 @@ class Fork(gymnasium.Env):
         reward, ended = (2.0 * action - 1, True) if self.at else (0.5 * (1 - action), action == 0)
         self.at = 1
         return 1, float(reward), bool(ended), False, {}
+
+
+def test_the_gain_scales_the_heads_spread_and_keeps_their_mean():
+    def values(gain):
+        return trainer_for("CartPole-v1", head_gain=gain).network([torch.ones(1, 4)])
+
+    plain, mean = values(1), values(1).mean(dim=1)
+    torch.testing.assert_close(values(0.1), mean + 0.1 * (plain - mean))
 
 
 def test_the_defaults_learn_the_best_policys_values_from_random_play(tmp_path):

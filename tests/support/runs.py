@@ -19,6 +19,7 @@ PLAIN = {
     "head_layout": "linear",
     "layer_norm": False,
     "dueling": False,
+    "head_gain": 1,
     "precision": "float32",
     "optimizer": "adam",
     "learning_rate": 1e-3,

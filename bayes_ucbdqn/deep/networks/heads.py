@@ -12,10 +12,6 @@ from bayes_ucbdqn.deep.settings import AgentSettings
 
 Head = Callable[[int, int, AgentSettings], nn.Module]  # takes F, A and the settings
 
-# The optimiser's noise alone would spread the offsets. Their quantile would add that to every target, and
-# so pay more for staying alive than the env does for anything.
-_OFFSET_GAIN = 0.05
-
 
 def _share(features: Tensor, heads: int) -> Tensor:
     """Hands features to B heads: their summed gradient flows back scaled by 1/B."""
@@ -39,12 +35,23 @@ class LinearHeads(nn.Module):
 
     def __init__(self, features: int, outputs: int, settings: AgentSettings) -> None:
         super().__init__()
-        self.heads = settings.heads
+        self.heads, self.gain = settings.heads, settings.head_gain
         self.hidden = _hidden_layer(features, settings.hidden_units, settings)
         self.output = nn.Linear(settings.hidden_units or features, self.heads * outputs)
 
     def forward(self, features: Tensor) -> Tensor:
-        return self.output(_share(self.hidden(features), self.heads)).unflatten(1, (self.heads, -1))
+        hidden, layer = (
+            _share(self.hidden(features), self.heads),
+            map(self._drawn_together, self.last_layer()),
+        )
+        return nn.functional.linear(hidden, *layer).unflatten(1, (self.heads, -1))
+
+    def _drawn_together(self, weights: Tensor) -> Tensor:
+        """The heads' mean, and `gain` times each one's difference from it. They can still fit anything."""
+        if self.gain == 1 or self.heads == 1:
+            return weights
+        apart = weights.unflatten(0, (self.heads, -1))
+        return torch.lerp(apart.mean(0, keepdim=True).expand_as(apart), apart, self.gain).flatten(0, 1)
 
     def last_layer(self) -> tuple[Tensor, Tensor]:
         return self.output.weight, self.output.bias
@@ -92,6 +99,7 @@ class OffsetHeads(nn.Module):
 
     def __init__(self, features: int, actions: int, settings: AgentSettings) -> None:
         super().__init__()
+        self.gain = settings.head_gain
         self.heads, self.dueling, self.outputs = settings.heads, settings.dueling, actions + settings.dueling
         self.hidden = _hidden_layer(features, settings.hidden_units, settings)
         self.offsets = nn.Linear(settings.hidden_units or features, self.outputs * settings.heads)
@@ -99,7 +107,7 @@ class OffsetHeads(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         hidden = self.hidden(features)
-        both = _OFFSET_GAIN * self.offsets(_share(hidden, self.heads)), self.logits(hidden)
+        both = self.gain * self.offsets(_share(hidden, self.heads)), self.logits(hidden)
         outputs = torch.cat([each.unflatten(1, (1, self.outputs, -1)) for each in both], dim=3).float()
         return dueling(outputs) if self.dueling else outputs
 
