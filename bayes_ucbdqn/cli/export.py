@@ -24,4 +24,4 @@ def export(
     print(f"Wrote {out}")
     for name, description in inputs.items():
         print(f"Input {name}: {description}")
-    print(f"Outputs: {', '.join(exporting.OUTPUTS)}")
+    print(f"Outputs: {', '.join(exporting.output_names(plan))}")

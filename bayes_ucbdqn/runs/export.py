@@ -36,6 +36,10 @@ _EXAMPLES = 8
 _TOLERANCE = 1e-3  # of the largest value: far above float32's rounding
 
 
+def output_names(plan: Plan) -> tuple[str, ...]:
+    return (*OUTPUTS, MEMORY_OUTPUT) if plan.config.recurrent else OUTPUTS
+
+
 class Policy(nn.Module):
     """What `Player.act_batch` does, in tensor operations alone, and in float32 on the CPU."""
 
@@ -47,7 +51,7 @@ class Policy(nn.Module):
         self.view = evaluation_view(plan)
         indices = torch.arange(self.spec.actions).numpy()
         self.env_actions = nn.Buffer(torch.from_numpy(self.spec.action_entries(indices)).long())
-        self.outputs = (*OUTPUTS, MEMORY_OUTPUT) if self.config.recurrent else OUTPUTS
+        self.outputs = output_names(plan)
         self.eval()
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:

@@ -181,8 +181,9 @@ def test_the_memory_sees_the_reward_and_the_action_that_was_really_taken(recalli
 
 
 @pytest.mark.parametrize("suffix", ["onnx", "pt2"])
-def test_an_export_plays_whole_episodes_as_the_agent_does(recalling, tmp_path, suffix):
-    recalling.export(path := tmp_path / f"policy.{suffix}")
+def test_an_export_plays_whole_episodes_as_the_agent_does(recalling, tmp_path, cli, suffix):
+    path = tmp_path / f"policy.{suffix}"
+    assert cli("export", recalling.folder, "--out", path).out.endswith("action, q_values, next_state\n")
     if suffix == "onnx":
         session = onnxruntime.InferenceSession(path)
         names = "observation", "action_mask", "reward", "state"
