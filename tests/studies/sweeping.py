@@ -24,6 +24,11 @@ SETTINGS = {
     "batch_size": 8,
     "replay_steps": 1000,
     "learning_starts_frames": 50,
+    # These would follow `frames`, and an extended run would differ from a long one.
+    "epsilon_decay_frames": 60,
+    "learning_rate_decay_frames": 600,
+    "novelty_decay_frames": 300,
+    "update_period_frames": 8,
     "eval_period_frames": 100,
     "eval_episodes": 1,
     "final_eval_episodes": 1,
