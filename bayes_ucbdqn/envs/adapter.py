@@ -1,43 +1,28 @@
-"""One Gymnasium env that takes the indices of actions and gives packed observations.
-
-What envs really return is read where that is unambiguous, and anything else is a failure in one line.
-"""
+"""One Gymnasium env that takes the indices of actions and gives packed observations."""
 
 import math
 import os
-import random
-import sys
-import traceback
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext, suppress
-from functools import cache
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
-from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
 from bayes_ucbdqn.common.env_spec import MASK_KEY, EnvSpec
 from bayes_ucbdqn.common.errors import InputError
-from bayes_ucbdqn.common.nested_arrays import as_numbers
 from bayes_ucbdqn.envs.atari import EMULATOR_SEED, AtariGame
-from bayes_ucbdqn.envs.making import OLD_GYM, StepCap
+from bayes_ucbdqn.envs.faults import blaming_the_env, warn_once
+from bayes_ucbdqn.envs.global_generators import GlobalGenerators, may_draw_globally
+from bayes_ucbdqn.envs.making import StepCap
 from bayes_ucbdqn.envs.masks import MaskFinder
-from bayes_ucbdqn.envs.observations import describe, layers, notes_on, require_fit, with_symbols
+from bayes_ucbdqn.envs.observations import describe, notes_on, require_fit, with_symbols
+from bayes_ucbdqn.envs.results import as_flag, as_frame, as_info, as_number
 from bayes_ucbdqn.envs.settings import EnvSettings
 from bayes_ucbdqn.envs.vector_env import UNSEEDED, EnvFailure
 
 _SHORT_VECTOR = 128
-_CALLERS = ("bayes_ucbdqn", "contextlib", "gymnasium")
-_RESULTS = {"reset": "(observation, info)", "step": "(observation, reward, terminated, truncated, info)"}
-# These use only generators of their own. Swapping the global ones takes longer than a step of MinAtar.
-_WITHOUT_GLOBAL_DRAWS = (
-    "bayes_ucbdqn.",
-    "gymnasium.envs.",
-    "gymnasium.wrappers.common",
-    "minatar.",
-    "minigrid.",
-)
+_IN_STEP = blaming_the_env("step")
 
 
 class Reading(NamedTuple):
@@ -55,31 +40,6 @@ class Outcome(NamedTuple):
     truncated: bool
     life_lost: bool
     success: bool | None
-
-
-class GlobalGenerators:
-    """An env's own state of `numpy.random` and `random`, so that its draws follow from its seed alone."""
-
-    def __init__(self, seed: int) -> None:
-        self._numpy, self._python = np.random.MT19937(seed), random.Random(seed).getstate()
-
-    def __enter__(self) -> None:
-        set_bit_generator(self._numpy)
-        random.setstate(self._python)
-
-    def __exit__(self, *_: object) -> None:
-        self._python = random.getstate()
-
-
-@contextmanager
-def keeping_global_generators() -> Iterator[None]:
-    """Gives the caller's state back after any number of `GlobalGenerators`."""
-    numpy, python = get_bit_generator(), random.getstate()
-    try:
-        yield
-    finally:
-        set_bit_generator(numpy)
-        random.setstate(python)
 
 
 class Adapter:
@@ -102,9 +62,7 @@ class Adapter:
             self.env = env = self._make()
         self._is_open = True
         self._is_atari = isinstance(env.unwrapped, AtariGame)
-        self._may_draw = not all(
-            type(each).__module__.startswith(_WITHOUT_GLOBAL_DRAWS) for each in layers(env)
-        )
+        self._may_draw = may_draw_globally(env)
         if not self._may_draw:
             self._generators = nullcontext()
         return os.getpid(), id(env.unwrapped)
@@ -233,75 +191,3 @@ def _plain_layouts(spec: EnvSpec) -> list[tuple[tuple[int, ...], np.dtype]]:
         return [(first.shape, np.dtype(each)) for each in (np.uint8, np.bool_)]
     is_short_row = len(first.shape) == 1 and first.shape[0] <= _SHORT_VECTOR
     return [(first.shape, np.dtype(np.float32))] if is_short_row else []
-
-
-@cache
-def warn_once(message: str) -> None:
-    """For what every copy of an env would report."""
-    with suppress(OSError):  # a closed terminal
-        print(f"warning: {message}", file=sys.stderr)
-
-
-class blaming_the_env:  # a class, since a generator would cost a tenth of a small env's step
-    def __init__(self, method: str) -> None:
-        self._method = method
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if error is None or not isinstance(error, Exception | SystemExit):  # `sys.exit(0)` is no success
-            return
-        method, place = self._method, _place_of(error)
-        cause = f"{type(error).__name__}: {error}{place}"
-        if method in _RESULTS and not place and ("unpack" in cause or "keyword argument" in cause):
-            cause += f". It must return {_RESULTS[method]}. {OLD_GYM}"
-        raise EnvFailure(f"the env failed in {method}(): {cause}") from error
-
-
-_IN_STEP = blaming_the_env("step")
-
-
-def _place_of(error: BaseException) -> str:
-    """The last line that ran in the env's own package: below the wrappers, above the libraries it calls."""
-    calls = [
-        (package, f" ({frame.f_code.co_filename}, line {line})")
-        for frame, line in traceback.walk_tb(error.__traceback__)
-        if (package := frame.f_globals.get("__name__", "").partition(".")[0]) not in _CALLERS
-    ]
-    return dict(calls)[calls[0][0]] if calls else ""
-
-
-def as_number(value: Any, what: str) -> float:
-    if not isinstance(value, (float, int, np.bool_)):
-        values = as_numbers(value, what)
-        if values.size != 1:
-            raise ValueError(f"{what} must be one number, but has shape {values.shape}")
-        value = values.item()
-    if not math.isfinite(value):
-        raise ValueError(f"{what} is NaN or infinite: {value}")
-    return float(value)
-
-
-def as_flag(value: Any, what: str) -> bool:
-    return value if isinstance(value, bool) else value is not None and bool(as_number(value, what))
-
-
-def as_info(info: Any, method: str) -> Mapping[str, Any]:
-    if info is not None and not isinstance(info, (dict, Mapping)):
-        raise ValueError(f"info is {type(info).__name__}, not a dict. It must return {_RESULTS[method]}")
-    return info or {}
-
-
-def as_frame(rendered: Any) -> np.ndarray:
-    """uint8 (H, W, 3) from grey, RGB or RGBA, with channels first or last, and values up to 1 or 255."""
-    frame = np.atleast_3d(values := as_numbers(rendered, "a frame"))
-    if frame.shape[2] not in (1, 3, 4):
-        frame = np.moveaxis(frame, 0, -1)
-    if values.ndim not in (2, 3) or frame.shape[2] not in (1, 3, 4):
-        raise ValueError(f"a frame must be (height, width, 3), not {values.shape}")
-    if not ((frame >= 0) & (frame <= 255)).all():
-        raise ValueError(f"a frame must lie in 0 to 255, not {frame.min():g} to {frame.max():g}")
-    if frame.dtype.kind in "bf":
-        frame = np.rint(frame * (255.0 if frame.max() <= 1 else 1.0))
-    return np.broadcast_to(frame[..., :3], (*frame.shape[:2], 3)).astype(np.uint8, order="C")

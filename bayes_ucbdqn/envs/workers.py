@@ -20,7 +20,8 @@ from gymnasium.vector.utils import CloudpickleWrapper
 
 from bayes_ucbdqn.common.env_spec import EnvSpec
 from bayes_ucbdqn.common.errors import CHECK_STOP, InputError, RunError
-from bayes_ucbdqn.envs.adapter import Adapter, Outcome, keeping_global_generators
+from bayes_ucbdqn.envs.adapter import Adapter, Outcome
+from bayes_ucbdqn.envs.global_generators import keeping_global_generators
 from bayes_ucbdqn.envs.settings import EnvSettings
 from bayes_ucbdqn.envs.vector_env import IDLE, UNSEEDED, EnvFailure, Step, draw_seeds
 

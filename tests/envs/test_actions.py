@@ -6,7 +6,7 @@ import pytest
 from gymnasium import spaces
 
 from bayes_ucbdqn import InputError, RunError, evaluate, train
-from bayes_ucbdqn.envs.adapter import warn_once
+from bayes_ucbdqn.envs.faults import warn_once
 from bayes_ucbdqn.envs.observations import describe
 from tests.support.envs import Fixed, first_step
 from tests.support.runs import tiny_run

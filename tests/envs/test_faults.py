@@ -9,7 +9,8 @@ import torch
 from gymnasium import spaces
 
 from bayes_ucbdqn import InputError, RunError
-from bayes_ucbdqn.envs.adapter import as_frame, warn_once
+from bayes_ucbdqn.envs.faults import warn_once
+from bayes_ucbdqn.envs.results import as_frame
 from bayes_ucbdqn.envs.settings import EnvSettings
 from bayes_ucbdqn.envs.source import find_env
 from tests.support.envs import Fixed, first_step
