@@ -56,7 +56,7 @@ def tables() -> str:
     )
     names = [name for names in groups.values() for name in names]
     recipe = read_table("recipe")
-    layers = {"always": recipe} | {f"with {name}": recipe[name] for name in FOR_SCREENS}
+    layers = {"always": recipe} | {f"with {name}": recipe[name] for name in (*FOR_SCREENS, "masks")}
     layers["if recurrent"] = recipe["recurrent"]
     text += values_table("The recipe", names, {title: tuned(each) for title, each in layers.items()})
     presets = {f"`{name}`": tuned(read_table(name)) for name in preset_names()}

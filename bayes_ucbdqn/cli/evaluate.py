@@ -39,9 +39,8 @@ def evaluate(
             from bayes_ucbdqn.runs.evaluation.scores import describe_score
 
         settings = parse_assignments(assignments or [])
-        count = settings.get("eval_episodes") if episodes is None else episodes
         given = given_settings(
-            None, settings, final_eval_episodes=count, seed=seed, env=env, agent=agent, device=device
+            None, settings, final_eval_episodes=episodes, seed=seed, env=env, agent=agent, device=device
         )
         result = evaluate_run(run, given, video)
     if as_json:

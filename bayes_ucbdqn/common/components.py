@@ -10,6 +10,8 @@ from pydantic import BaseModel
 
 from bayes_ucbdqn.common.nested_arrays import Keys, in_a_line, labelled, numbers_at
 
+SMALLEST_SCREEN = 32  # pixels a side. A smaller image is taken for a board
+
 
 class Component(BaseModel, frozen=True):
     """One array of an observation.
@@ -33,6 +35,18 @@ class Component(BaseModel, frozen=True):
     @property
     def stored_shape(self) -> tuple[int, ...]:
         return self.shape if self.pooling == 1 else _shrunk(self.shape, self.screen_axes, self.pooling)
+
+    @property
+    def grid_shape(self) -> tuple[int, ...]:
+        """(H, W, C) of the newest stored grid, in an image or a grid of symbols."""
+        shape = self.stored_shape
+        if len(shape) == 2:
+            return *shape, 1
+        return (shape[-2], shape[-1], shape[-3]) if self.has_channels_first else shape[-3:]
+
+    @property
+    def is_screen(self) -> bool:
+        return self.kind == "image" and (self.pooling > 1 or min(self.grid_shape[:2]) >= SMALLEST_SCREEN)
 
     @property
     def screen_axes(self) -> tuple[int, int]:

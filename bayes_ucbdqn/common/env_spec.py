@@ -16,7 +16,6 @@ from bayes_ucbdqn.common.components import Component
 from bayes_ucbdqn.common.nested_arrays import Keys, as_numbers, from_leaves
 
 MASK_KEY = "action_mask"
-_SCREEN_VALUES = 32 * 32
 
 
 class EnvSpec(BaseModel, frozen=True):
@@ -43,10 +42,7 @@ class EnvSpec(BaseModel, frozen=True):
 
     @property
     def has_screens(self) -> bool:
-        """Images that are more than a game's board."""
-        return any(
-            each.kind == "image" and math.prod(each.shape) >= _SCREEN_VALUES for each in self.components
-        )
+        return any(each.is_screen for each in self.components)
 
     @property
     def is_discrete(self) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from enum import Enum
 from functools import cache
 from hashlib import blake2b
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ import numpy as np
 from bayes_ucbdqn.common.components import Component
 from bayes_ucbdqn.common.env_spec import EnvSpec
 from bayes_ucbdqn.common.errors import RunError
-from bayes_ucbdqn.deep.quantizer import Ranges, as_grids, block_means, grid_shape, positions
+from bayes_ucbdqn.deep.quantizer import Ranges, as_grids, block_means, positions
 from bayes_ucbdqn.deep.settings import AgentSettings
 
 NoveltyKey = Callable[[Any], Any]  # the user's function from an observation to what is counted
@@ -30,7 +31,7 @@ class PieceCoder:
     """A screen is nearly always new as a whole, but not tile by tile. So each piece gets a code of its own.
 
     The pieces are a screen's tiles, a grid's cells and a vector's entries. One more piece is all of the
-    observation but its screens. Pieces that are `ignored` stay blank, and are no part of that one.
+    observation but its screens.
     """
 
     def __init__(self, spec: EnvSpec, settings: AgentSettings) -> None:
@@ -39,39 +40,42 @@ class PieceCoder:
         self.state, self.load_state = self._ranges.state, self._ranges.load_state
         self._starts = 1 + (np.arange(self.pieces(spec)) << _PIECE_BITS)
         self.size = self._starts[-1].item() + 2**_WHOLE_BITS
-        self._is_screen = [_is_screen(each) for each in spec.components]
+        self._is_tiled = [_is_tiled(each) for each in spec.components]
         counts = [_pieces(each) for each in spec.components]
-        self.may_be_ignored = np.append(np.repeat(np.logical_not(self._is_screen), counts), False)
-        self.ignored = np.zeros(self.pieces(spec), bool)
-        self._ignored_by_component = np.split(self.ignored, np.cumsum(counts))  # views
+        self.may_be_ignored = np.append(np.repeat(np.logical_not(self._is_tiled), counts), False)
+        self._spans = [slice(*ends) for ends in pairwise([0, *accumulate(counts)])]
 
     @staticmethod
     def pieces(spec: EnvSpec) -> int:
         return sum(map(_pieces, spec.components)) + 1
 
-    def __call__(self, observations: np.ndarray) -> np.ndarray:
-        """The codes (E, pieces) of the observations (E, observation_bytes)."""
+    def __call__(self, observations: np.ndarray, ignored: np.ndarray | None = None) -> np.ndarray:
+        """The codes (E, pieces) of the observations (E, observation_bytes).
+
+        Pieces that are `ignored` (pieces,) stay blank, and are no part of the last one.
+        """
+        ignored = np.zeros_like(self.may_be_ignored) if ignored is None else ignored
         codes, whole = [], []
         for number, values in enumerate(self._spec.arrays(observations)):
-            ignored = self._ignored_by_component[number]
-            fine, coarse = self._levels(number, values, share=1 - np.count_nonzero(ignored) / len(ignored))
+            left_out = ignored[self._spans[number]]
+            fine, coarse = self._levels(number, values, share=1 - np.count_nonzero(left_out) / len(left_out))
             codes.append(hash_groups(_grouped(fine), _PIECE_BITS))
-            if not self._is_screen[number]:
-                kept = _grouped(coarse)[:, ~ignored] if np.count_nonzero(ignored) else coarse
+            if not self._is_tiled[number]:
+                kept = _grouped(coarse)[:, ~left_out] if np.count_nonzero(left_out) else coarse
                 whole.append(kept.reshape(len(observations), 1, -1))
         together = np.concatenate(whole, axis=2) if whole else np.zeros((len(observations), 1, 1), int)
         placed = np.concatenate([*codes, hash_groups(together, _WHOLE_BITS)], axis=1) + self._starts
-        placed[:, self.ignored] = BLANK
+        placed[:, ignored] = BLANK
         return placed if self._ranges.are_known else np.full_like(placed, BLANK)
 
     def _levels(self, number: int, values: np.ndarray, share: float) -> tuple[np.ndarray, np.ndarray]:
         """Whole numbers (E, pieces, G), and coarser ones for the piece that holds that `share` of them."""
         component, count = self._spec.components[number], len(values)
-        if self._is_screen[number]:
+        if self._is_tiled[number]:
             blocks = block_means(as_grids(values, component), _BLOCKS)
             values = blocks.reshape(count, -1, 2, _BLOCKS // 2, 2).swapaxes(2, 3).reshape(count, -1, 4)
         elif component.kind in ("image", "symbols"):
-            values = as_grids(values, component).reshape(count, -1, grid_shape(component)[2])
+            values = as_grids(values, component).reshape(count, -1, component.grid_shape[2])
         else:
             values = values.reshape(count, -1, 1)
         if component.kind in ("discrete", "symbols"):
@@ -88,12 +92,13 @@ class KeyCoder:
     """Like `PieceCoder`, for a `novelty_key`. A list or an array holds keys that are counted apart."""
 
     size = _KEY_CODES + 1
+    may_be_ignored = np.zeros(MOST_KEYS, bool)  # the user has said what counts
 
     def __init__(self, key: NoveltyKey, spec: EnvSpec) -> None:
         self._key = key
         self._spec = spec
 
-    def __call__(self, observations: np.ndarray) -> np.ndarray:
+    def __call__(self, observations: np.ndarray, ignored: np.ndarray | None = None) -> np.ndarray:
         codes = np.full((len(observations), MOST_KEYS), BLANK)
         for own, observation in zip(codes, observations, strict=True):
             found = self._key(self._spec.observation(observation))
@@ -145,15 +150,15 @@ class StateKeys:
         return self._ranges.greys(number, images, levels)
 
 
-def _is_screen(component: Component) -> bool:
-    return component.kind == "image" and min(grid_shape(component)[:2]) > _BLOCKS
+def _is_tiled(component: Component) -> bool:
+    return component.kind == "image" and min(component.grid_shape[:2]) > _BLOCKS
 
 
 def _pieces(component: Component) -> int:
-    if _is_screen(component):
+    if _is_tiled(component):
         return (_BLOCKS // 2) ** 2
     is_grid = component.kind in ("image", "symbols")
-    return min(math.prod(grid_shape(component)[:2] if is_grid else component.shape), _MOST_PIECES)
+    return min(math.prod(component.grid_shape[:2] if is_grid else component.shape), _MOST_PIECES)
 
 
 def _grouped(levels: np.ndarray) -> np.ndarray:

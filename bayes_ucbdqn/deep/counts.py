@@ -61,9 +61,8 @@ class Counts(nn.Module):
         self.register_buffer("reciprocals", torch.zeros(self._coder.size), persistent=False)
         self.register_buffer("usual_rarity", torch.ones(()))
         self.steps = self.distinct = 0
-        self.static = None
-        if isinstance(self._coder, PieceCoder) and self._coder.may_be_ignored.any():
-            self.static = Static(self._coder.ignored, self._coder.may_be_ignored, setup.envs)
+        candidates = self._coder.may_be_ignored
+        self.static = Static(candidates, setup.envs) if candidates.any() else None
         self.visits = FirstVisits(setup.envs) if setup.settings.first_visits_only else None
 
     @staticmethod
@@ -90,7 +89,7 @@ class Counts(nn.Module):
 
     def add(self, observations: np.ndarray) -> np.ndarray:
         """Counts the observations (E, observation_bytes), and returns their codes (E, pieces)."""
-        codes = self._coder(observations)
+        codes = self._coder(observations, None if self.static is None else self.static.noisy)
         counted = codes[codes != BLANK]
         if not counted.size:
             return codes

@@ -12,20 +12,12 @@ from bayes_ucbdqn.common.env_spec import EnvSpec
 _CALIBRATION_STEPS = 1000
 
 
-def grid_shape(component: Component) -> tuple[int, ...]:
-    """(H, W, C) of the newest grid in an image or a grid of symbols."""
-    shape = component.stored_shape
-    if len(shape) == 2:
-        return *shape, 1
-    return (shape[-2], shape[-1], shape[-3]) if component.has_channels_first else shape[-3:]
-
-
 def as_grids(values: np.ndarray, component: Component) -> np.ndarray:
     """The newest grid of each of E observations, as (E, H, W, C)."""
     values = values[:, -1] if len(component.shape) == 4 else values
     if len(component.shape) > 2 and component.has_channels_first:
         values = np.moveaxis(values, 1, 3)
-    return values.reshape(len(values), *grid_shape(component))
+    return values.reshape(len(values), *component.grid_shape)
 
 
 def block_means(images: np.ndarray, side: int) -> np.ndarray:

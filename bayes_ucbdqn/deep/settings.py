@@ -129,8 +129,7 @@ class AgentSettings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False)
         default=0.0,
         ge=0,
         lt=1,
-        description="The layers learn the gaps between actions 1 / (1 − this) times as wide as Q gives them. "
-        "It has no effect with action masks.",
+        description="The layers learn the gaps between actions 1 / (1 − this) times as wide as Q gives them.",
     )
     recurrent: bool = Field(
         default=False, description="Gives the agent a memory of the episode, for envs that hide their state."

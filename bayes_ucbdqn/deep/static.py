@@ -17,15 +17,15 @@ _LEAST_HITS = 0.15  # a slippery floor has three outcomes and passes. Noise over
 class Static(nn.Module):
     """Guesses that a piece changes as it last did, from the same code and under the same action.
 
-    A piece whose changes can hardly ever be guessed is noise. `pieces` holds those, and only grows.
+    A piece whose changes can hardly ever be guessed is noise. `noisy` holds those, and only grows.
     """
 
-    def __init__(self, pieces: np.ndarray, candidates: np.ndarray, envs: int) -> None:
+    def __init__(self, candidates: np.ndarray, envs: int) -> None:
         super().__init__()
-        self._pieces, self._candidates = pieces, candidates
-        self._before = np.full((envs, len(pieces)), BLANK)
+        self.noisy, self._candidates = np.zeros_like(candidates), candidates
+        self._before = np.full((envs, len(candidates)), BLANK)
         self._guesses = np.full(2**_GUESS_BITS, BLANK, np.int32)
-        self._tried, self._hits = np.zeros((2, len(pieces)), int)
+        self._tried, self._hits = np.zeros((2, len(candidates)), int)
 
     def forward(self, codes: np.ndarray, step: Experience) -> bool:
         """Takes the codes (E, pieces) that a step led to. Returns whether it has found more noise."""
@@ -34,10 +34,10 @@ class Static(nn.Module):
         places = (_MIXER * (before[envs, pieces] << 12 | step.actions[envs]) >> 32) % 2**_GUESS_BITS
         guesses, outcomes = self._guesses[places], codes[envs, pieces]
         self._guesses[places] = outcomes
-        self._tried += np.bincount(pieces[guesses != BLANK], minlength=len(self._pieces))
-        self._hits += np.bincount(pieces[guesses == outcomes], minlength=len(self._pieces))
-        found = (self._tried >= _FEWEST_GUESSES) & (self._hits < _LEAST_HITS * self._tried) & ~self._pieces
-        self._pieces |= found
+        self._tried += np.bincount(pieces[guesses != BLANK], minlength=len(self.noisy))
+        self._hits += np.bincount(pieces[guesses == outcomes], minlength=len(self.noisy))
+        found = (self._tried >= _FEWEST_GUESSES) & (self._hits < _LEAST_HITS * self._tried) & ~self.noisy
+        self.noisy |= found
         return bool(np.count_nonzero(found))
 
     def forget_episodes(self) -> None:
@@ -45,11 +45,11 @@ class Static(nn.Module):
 
     def get_extra_state(self) -> list[np.ndarray]:
         places = np.flatnonzero(self._guesses)
-        return [self._pieces, self._before, self._tried, self._hits, places, self._guesses[places]]
+        return [self.noisy, self._before, self._tried, self._hits, places, self._guesses[places]]
 
     def set_extra_state(self, state: Any) -> None:
         self._guesses[:] = BLANK
-        self._pieces[:], self._before[:], self._tried[:], self._hits[:], places, guesses = map(
+        self.noisy[:], self._before[:], self._tried[:], self._hits[:], places, guesses = map(
             np.asarray, state
         )
         self._guesses[places] = guesses

@@ -15,7 +15,8 @@ from bayes_ucbdqn.envs.settings import EnvSettings
 from bayes_ucbdqn.envs.vector_env import UNSEEDED, Step, draw_seeds
 
 _STEPS_PER_SECOND = 60 / FRAMES_PER_STEP
-_SCREEN = Component(path=(), kind="image", shape=(84, 84), dtype="uint8", scale=1 / 255)
+SCREEN_SHAPE = (84, 84)
+_SCREEN = Component(path=(), kind="image", shape=SCREEN_SHAPE, dtype="uint8", scale=1 / 255)
 _COUNTERS = 10 ** np.arange(4, 11)  # the ranges that a score counter may have
 _WRAPPING_LOSS = 0.8  # of the counter's range
 # An option of `AtariGame.reset`, with which a game plays as it would in the vector env.
@@ -112,12 +113,12 @@ class AtariGame(gymnasium.Env):
         self._emulator = AtariEnvs(game, settings, 1, render=render_mode is not None)
         self._is_seeded = False
         self.render_mode = render_mode
-        self.observation_space = Box(0, 255, _SCREEN.shape, np.uint8)
+        self.observation_space = Box(0, 255, SCREEN_SHAPE, np.uint8)
         self.action_space = gymnasium.spaces.Discrete(self._emulator.spec.actions)
 
     def timed_and_pooled(self, spec: EnvSpec) -> EnvSpec:
         """Adds what the spaces of this game, which may be wrapped, do not say."""
-        spec = spec.pooled(self._pooling, lambda each: (each.shape, each.dtype) == (_SCREEN.shape, "uint8"))
+        spec = spec.pooled(self._pooling, lambda each: (each.shape, each.dtype) == (SCREEN_SHAPE, "uint8"))
         return spec.model_copy(update={"frames_per_step": FRAMES_PER_STEP})
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
@@ -127,7 +128,7 @@ class AtariGame(gymnasium.Env):
         seeds = draw_seeds(self.np_random, 1) if own is None else np.array([own])
         self._is_seeded = True
         observations = self._emulator.reset(np.array([True]), seeds)
-        return observations.reshape(_SCREEN.shape), {}
+        return observations.reshape(SCREEN_SHAPE), {}
 
     def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         if not self.action_space.contains(action):
@@ -135,7 +136,7 @@ class AtariGame(gymnasium.Env):
         self._emulator.send(np.array([action], np.int64))
         observations, rewards, terminated, truncated, life_lost, _ = self._emulator.recv()
         info = {"life_lost": life_lost.item()}
-        return observations.reshape(_SCREEN.shape), rewards.item(), terminated.item(), truncated.item(), info
+        return observations.reshape(SCREEN_SHAPE), rewards.item(), terminated.item(), truncated.item(), info
 
     def render(self) -> Any:
         return self._emulator.render() if self.render_mode else None

@@ -12,10 +12,11 @@ from bayes_ucbdqn.common.env_spec import EnvSpec
 from bayes_ucbdqn.common.errors import InputError
 from bayes_ucbdqn.common.files import digest
 from bayes_ucbdqn.common.nested_arrays import as_numbers, labelled
+from bayes_ucbdqn.envs.atari import SCREEN_SHAPE
 from bayes_ucbdqn.envs.settings import EnvSettings
 
 MOST_NUMBERED = 2**16  # the actions, or the numbered states, of a dataset that comes without an env
-_RAW_SCREEN, _SCREEN = (210, 160), (84, 84)  # Atari's
+_RAW_SCREEN = (210, 160)  # Atari's
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 
@@ -125,13 +126,13 @@ def require_legal(actions: np.ndarray, illegal: np.ndarray) -> None:
 
 def are_raw_screens(observations: Any, spec: EnvSpec) -> bool:
     """Whether these are an Atari game's screens at full size, and `spec` is for the small grey ones."""
-    is_for_a_game = spec.frames_per_step > 1 and spec.components[0].shape == _SCREEN
+    is_for_a_game = spec.frames_per_step > 1 and spec.components[0].shape == SCREEN_SHAPE
     return is_for_a_game and getattr(observations, "shape", ())[1:3] == _RAW_SCREEN
 
 
 def _shrunk(screens: np.ndarray) -> np.ndarray:
     """In grey, and each pixel the mean of the area that it covers, as the emulator makes them."""
-    down, across = map(_area_weights, _RAW_SCREEN, _SCREEN)
+    down, across = map(_area_weights, _RAW_SCREEN, SCREEN_SHAPE)
     greys = (screen @ _LUMA if screen.ndim == 3 else screen for screen in screens)
     return np.array([(down @ grey @ across.T).round().astype(np.uint8) for grey in greys])
 

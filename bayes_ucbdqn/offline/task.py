@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 
 from bayes_ucbdqn.common.env_spec import EnvSpec
 from bayes_ucbdqn.common.errors import InputError
+from bayes_ucbdqn.envs.atari import SCREEN_SHAPE
 from bayes_ucbdqn.envs.observations import notes_on_shrinking, require_fit
 from bayes_ucbdqn.envs.settings import EnvSettings
 from bayes_ucbdqn.envs.source import EnvLike, EnvSource, find_env
@@ -165,7 +166,7 @@ class OfflineTask:
                 self._specs[key], notes = self._env.probe(config, several=False)
             else:
                 self._specs[key] = self.dataset.describe(config).pooled(
-                    config.screen_pooling, lambda each: (each.kind, each.shape) == ("image", (84, 84))
+                    config.screen_pooling, lambda each: (each.kind, each.shape) == ("image", SCREEN_SHAPE)
                 )
                 notes = list(notes_on_shrinking(self._specs[key]))
             for note in notes:

@@ -67,8 +67,7 @@ def evaluate(
     By default they are the episodes of the run's final evaluation. `video` records the first, as .mp4 or
     .gif. Keyword arguments override settings, such as `eval_epsilon` or `env_kwargs`.
     """
-    count = settings.get("eval_episodes") if episodes is None else episodes
-    given = given_settings(None, settings, final_eval_episodes=count, seed=seed, env=env)
+    given = given_settings(None, settings, final_eval_episodes=episodes, seed=seed, env=env)
     agent = run if isinstance(run, TrainedAgent) else Path(run)
     return evaluate_run(agent, given, None if video is None else Path(video))
 

@@ -78,3 +78,14 @@ def test_the_new_envs_masks_are_obeyed(tmp_path):
     tiny_run(tmp_path / "a", partial(Sampled, keyed("a")), frames=8)
     masked = partial(Sampled, keyed("a"), mask_size=5)  # it refuses an illegal action
     assert tiny_run(tmp_path / "b", masked, frames=60, init_from=tmp_path / "a").network.spec.masked
+
+
+@pytest.mark.parametrize(("before", "after"), [(0, 5), (5, 0)])
+def test_masks_do_not_change_what_the_weights_say_of_a_board(tmp_path, before, after):
+    board = spaces.Box(0, 1, (4, 4, 2), bool)
+    train = partial(bayes_ucbdqn.train, frames=8, learning_starts_frames=1000, final_eval_episodes=1)
+    first = train(partial(Sampled, board, mask_size=before), out=tmp_path / "a")
+    second = train(partial(Sampled, board, mask_size=after), out=tmp_path / "b", init_from=tmp_path / "a")
+    assert first._plan.config.gap_widening == (0 if before else 0.5)
+    observation = board.sample()
+    assert second.q_values(observation) == pytest.approx(first.q_values(observation))

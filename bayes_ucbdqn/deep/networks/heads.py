@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from bayes_ucbdqn.deep.equations import dueling
-from bayes_ucbdqn.deep.networks.layers import WideLinear
+from bayes_ucbdqn.deep.networks.layers import BatchedLinear, WideLinear
 from bayes_ucbdqn.deep.settings import AgentSettings
 
 Head = Callable[[int, int, AgentSettings], nn.Module]  # takes F, A and the settings
@@ -57,21 +57,17 @@ class LinearHeads(nn.Module):
         return self.output.weight, self.output.bias
 
 
-class SeparateHeads(nn.Module):
+class SeparateHeads(BatchedLinear):
     """The paper's heads, each with a hidden layer of its own. All of them are two products."""
 
     def __init__(self, features: int, outputs: int, settings: AgentSettings) -> None:
-        super().__init__()
-        self.heads = heads = settings.heads
-        units = settings.hidden_units
-        self.hidden = _hidden_layer(features, units, settings, copies=heads)
-        bound = units**-0.5  # as nn.Linear draws its weights
-        self.weight = nn.Parameter(torch.empty(heads, units, outputs).uniform_(-bound, bound))
-        self.bias = nn.Parameter(torch.empty(heads, 1, outputs).uniform_(-bound, bound))
+        super().__init__(settings.heads, settings.hidden_units, outputs)
+        self.heads = settings.heads
+        self.hidden = _hidden_layer(features, settings.hidden_units, settings, copies=self.heads)
 
     def forward(self, features: Tensor) -> Tensor:
         hidden = self.hidden(_share(features, self.heads)).unflatten(1, (self.heads, -1))
-        return torch.baddbmm(self.bias, hidden.transpose(0, 1), self.weight).transpose(0, 1)
+        return super().forward(hidden.transpose(0, 1)).transpose(0, 1)
 
     def last_layer(self) -> tuple[Tensor, Tensor]:
         return self.weight, self.bias

@@ -51,6 +51,19 @@ class _Product(torch.autograd.Function):
         return for_inputs, torch.mm(gradient.T, inputs, out=context.room()), None
 
 
+class BatchedLinear(nn.Module):
+    """B linear layers in one product: (B, N, inputs) to (B, N, outputs)."""
+
+    def __init__(self, members: int, inputs: int, outputs: int) -> None:
+        super().__init__()
+        bound = inputs**-0.5  # as nn.Linear draws its weights
+        self.weight = nn.Parameter(torch.empty(members, inputs, outputs).uniform_(-bound, bound))
+        self.bias = nn.Parameter(torch.empty(members, 1, outputs).uniform_(-bound, bound))
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return torch.baddbmm(self.bias, inputs, self.weight)
+
+
 class LookupLinear(nn.Linear):
     """Given floats it is `nn.Linear`. Given places (N, ones) it adds up those columns of its weights,
     at a cost that does not grow with the number of states.

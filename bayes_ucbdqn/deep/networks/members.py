@@ -1,22 +1,9 @@
 """Heads that share no layer, for error bars. Shared layers make heads agree where there is no data."""
 
-import torch
 from torch import Tensor, nn
 
+from bayes_ucbdqn.deep.networks.layers import BatchedLinear
 from bayes_ucbdqn.deep.settings import AgentSettings
-
-
-class BatchedLinear(nn.Module):
-    """B linear layers in one product: (B, N, inputs) to (B, N, outputs)."""
-
-    def __init__(self, members: int, inputs: int, outputs: int) -> None:
-        super().__init__()
-        bound = inputs**-0.5  # as nn.Linear draws its weights
-        self.weight = nn.Parameter(torch.empty(members, inputs, outputs).uniform_(-bound, bound))
-        self.bias = nn.Parameter(torch.empty(members, 1, outputs).uniform_(-bound, bound))
-
-    def forward(self, inputs: Tensor) -> Tensor:
-        return torch.baddbmm(self.bias, inputs, self.weight)
 
 
 class Members(nn.Module):

@@ -112,8 +112,7 @@ class QNetwork(nn.Module):
         super().__init__()
         self.spec = spec
         self.prior_scale = settings.prior_scale
-        # The best action must be a legal one, and the network does not see masks.
-        self._gap_widening = 0 if spec.masked else settings.gap_widening
+        self._gap_widening = settings.gap_widening
         self.autocast = settings.precision == "bfloat16"
         example = unpack(torch.zeros(1, frame_stack, spec.observation_bytes, dtype=torch.uint8), spec)
         self._sibling = partial(Ensemble, example, torso=torso)

@@ -8,6 +8,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
+from bayes_ucbdqn.common.components import SMALLEST_SCREEN
 from bayes_ucbdqn.common.errors import unknown_name
 from bayes_ucbdqn.common.plugins import import_object, is_reference
 from bayes_ucbdqn.deep.networks.layers import LookupLinear
@@ -16,7 +17,6 @@ from bayes_ucbdqn.deep.settings import AgentSettings
 Shape = tuple[int, ...]  # (channels, height, width) or (features,)
 Torso = Callable[[Shape], nn.Module]
 
-SMALLEST_SCREEN = 32  # pixels a side. A smaller image is taken for a board
 _SMALLEST_NATURE_IMAGE = 36
 _MOTION_GAIN, _STILL_GAIN = 16.0, 2.0
 _PATTERN_GAIN = 4.0

@@ -23,6 +23,8 @@ def evaluate_run(
     run: Path | TrainedAgent, given: Mapping[str, Any], video: Path | None = None
 ) -> EvaluationResult:
     """Without other settings, this plays the same episodes as the run's final evaluation."""
+    if "eval_episodes" in given:  # there is only one evaluation, so either name can mean it
+        given = {"final_eval_episodes": given["eval_episodes"], **given}
     if isinstance(run, TrainedAgent):
         path, model = run.folder, model_content(run.network, run._plan.config, run.frames)
         remembered = {key: value for key, value in run._code.items() if value is not None}

@@ -137,6 +137,17 @@ def test_a_seed_added_after_a_preset_changed_gets_the_settings_of_the_others(cli
     assert sorted(job.settings["kappa"] for job in jobs) == [0.7, 0.7, 0.85, 0.85, 0.85, 0.85]
 
 
+def test_an_env_added_after_the_learner_changed_gets_none_of_todays_learner(cli, monkeypatch):
+    study = 'agents = ["dqn"]\nseeds = 1\npreset = "classic"\nframes = 20\nfinal_eval_episodes = 1\nenvs = {}'
+    Path("study.toml").write_text(study.format(["CartPole-v1"]))
+    assert cli("sweep", "study.toml", "--out", "out", "--workers", 1).status == 0
+    read_preset = plan.read_preset
+    monkeypatch.setattr(plan, "read_preset", lambda *names: read_preset(*names) | {"hidden_units": 8})
+    Path("study.toml").write_text(study.format(["CartPole-v1", "minigrid:MiniGrid-Empty-5x5-v0"]))
+    _, board = make_jobs(read_study(Path("study.toml")), Path("out"), lambda: None)
+    assert (board.settings["hidden_units"], board.settings["head_layout"]) == (128, "linear")
+
+
 @pytest.mark.slow
 def test_a_study_edited_between_sweeps(cli, plain_weights):
     write_study(seeds=1, frames=300, kappa=0.85, noise_std=0.3)

@@ -9,13 +9,11 @@ from bayes_ucbdqn.common.env_spec import EnvSpec
 from bayes_ucbdqn.common.errors import unknown_name
 from bayes_ucbdqn.common.settings import merge, validate
 from bayes_ucbdqn.deep.agents import AGENTS, Agent
-from bayes_ucbdqn.deep.networks.torsos import SMALLEST_SCREEN
-from bayes_ucbdqn.deep.quantizer import grid_shape
 from bayes_ucbdqn.runs.config.schema import Config
 
 FOR_SCREENS = ("images", "screens")
 _FOR_BOARDS = ("images", "boards")
-_TABLES = {*FOR_SCREENS, *_FOR_BOARDS, "recurrent"}
+_TABLES = {*FOR_SCREENS, *_FOR_BOARDS, "masks", "recurrent"}
 _LONGEST_WARM_UP = 0.1  # of the run
 # A short run replays its few steps more often, until it makes that many updates or draws that many steps.
 _FEWEST_UPDATES, _FEWEST_DRAWS, _MOST_SPEED_UP = 2_000, 500_000, 4
@@ -35,11 +33,9 @@ def read_table(name: str) -> dict[str, Any]:
 
 def recipe_tables(spec: EnvSpec) -> list[str]:
     """The tables of the recipe and of its presets that apply to these observations."""
-    grids = [each for each in spec.components if each.kind in ("image", "symbols")]
-    has_a_screen = any(
-        each.kind == "image" and min(grid_shape(each)[:2]) >= SMALLEST_SCREEN for each in grids
-    )
-    return list(FOR_SCREENS if has_a_screen else _FOR_BOARDS if grids else ())
+    has_grids = any(each.kind in ("image", "symbols") for each in spec.components)
+    tables = FOR_SCREENS if spec.has_screens else _FOR_BOARDS if has_grids else ()
+    return [*tables, "masks"] if spec.masked else [*tables]
 
 
 def settings_by_observation() -> set[str]:
