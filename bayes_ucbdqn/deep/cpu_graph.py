@@ -18,6 +18,7 @@ Kernel = Callable[[], object]
 
 _MOST_BYTES = 96 * 2**20  # a replay keeps every tensor, and a larger function gains too little for that
 _ARITHMETIC = {"add", "sub", "mul", "div"}
+_UNFILLED = {"empty", "empty_like", "new_empty"}  # any content will do, so a replay skips them
 _CONSTANTS = {"arange", "full", "new_zeros", "ones", "ones_like", "scalar_tensor", "zeros", "zeros_like"}
 
 
@@ -82,7 +83,8 @@ class _Recording(OperatorHook):
         elif memory_of(result) - memory_of((given, named)):  # else it is a view
             results = tree_map_only(Tensor, Tensor.detach, result)
             constant = memory_of(result) if name in _CONSTANTS else set()
-            self._kernels.append((_writing_to(results, operator, name, given, named), constant))
+            if name not in _UNFILLED:
+                self._kernels.append((_writing_to(results, operator, name, given, named), constant))
             self._bytes += sum(each.nbytes for each in tree_leaves(result) if each is not None)
         if self._bytes > _MOST_BYTES:
             self.is_too_large, self._kernels = True, []
