@@ -99,7 +99,10 @@ def peer(name: str, env: str, seed: int, settings: dict, task: dict) -> Iterator
 
     steps, goal = settings.pop("steps"), settings.pop("goal")
     make = partial(peer_env, env, task)
-    envs, tests = (make_vec_env(make, n, seed + n) for n in (settings.pop("n_envs", 1), 10))
+    count, scale = settings.pop("n_envs", 1), settings.pop("reward_scale", None)
+    scaled = scale and partial(wrappers.TransformReward, func=lambda reward: reward * scale)
+    envs = make_vec_env(make, count, seed + count, wrapper_class=scaled)
+    tests = make_vec_env(make, 10, seed + 10)
     evaluations = EVALUATIONS if goal < np.inf else 1
     if settings.pop("normalize", False):
         envs, tests = VecNormalize(envs, gamma=settings.get("gamma", 0.99)), VecNormalize(tests, False)
