@@ -25,10 +25,14 @@ def n_step_return(*, rewards: Tensor, discounts: Tensor, exists: Tensor) -> tupl
     return rewards[:, :1] + later, reach[:, -1:]
 
 
+def legal_means(*, q: Tensor, illegal: Tensor | None) -> Tensor:
+    """The heads' mean (N, A) of q (N, B, A), and −∞ for illegal actions."""
+    return q.mean(dim=1) if illegal is None else q.mean(dim=1).masked_fill(illegal, -torch.inf)
+
+
 def action_gaps(*, q: Tensor, taken: Tensor, illegal: Tensor | None) -> Tensor:
     """max_a Q(s, a) − Q(s, a_taken) for the heads' mean: (N,), from q (N, B, A) and taken (N, B)."""
-    means = q.mean(dim=1) if illegal is None else q.mean(dim=1).masked_fill(illegal, -torch.inf)
-    return (means.amax(dim=1) - taken.mean(dim=1)).clamp_min(0)
+    return (legal_means(q=q, illegal=illegal).amax(dim=1) - taken.mean(dim=1)).clamp_min(0)
 
 
 def on_policy(*, gaps: Tensor, tolerance: float) -> Tensor:

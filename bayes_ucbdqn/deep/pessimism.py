@@ -11,11 +11,10 @@ from bayes_ucbdqn.deep.equations import weighted_loss
 from bayes_ucbdqn.deep.losses import Loss
 from bayes_ucbdqn.deep.networks.q_network import Prediction
 from bayes_ucbdqn.deep.part import Setup
-from bayes_ucbdqn.deep.priors import Prior
+from bayes_ucbdqn.deep.priors import LONGEST_HORIZON, Prior
 from bayes_ucbdqn.deep.replay import Batch
 from bayes_ucbdqn.deep.views import legal_scores, quantile
 
-LONGEST_HORIZON = 10_000  # steps; it matters only without discounting
 _MARGIN = 1.5  # value scales, by which a pseudo-target lies below the value of the logged action
 _FEWEST_STATES, _MOST_STATES = 12, 1000  # that the pseudo-data is enough for
 _PSEUDO_TRANSITIONS = 10  # for each action of such a state, each of which weighs `pseudo_weight`

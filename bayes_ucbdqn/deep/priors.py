@@ -20,7 +20,7 @@ from bayes_ucbdqn.deep.scales import largest
 from bayes_ucbdqn.deep.settings import AgentSettings
 
 _NEGLIGIBLE_DISCOUNT = 1e-4
-_LONGEST_HORIZON = 10_000  # steps; it matters only without discounting
+LONGEST_HORIZON = 10_000  # steps; it matters only without discounting
 _MOST_SEEN = 2**17  # keys; about 25 MB
 
 
@@ -56,25 +56,28 @@ class Prior(Part):
 
 
 class LargestReturn:
-    """The largest r₀ + γ r₁ + γ² r₂ + … over any run of steps within an episode, or 0."""
+    """The largest r₀ + γ r₁ + γ² r₂ + … over any run of steps, or 0.
+
+    Only a termination ends a run. Q looks past a time limit, so the next episode stands in for the rest.
+    """
 
     def __init__(self, discount: float, envs: int) -> None:
-        steps = math.log(_NEGLIGIBLE_DISCOUNT, discount) if 0 < discount < 1 else discount * _LONGEST_HORIZON
-        self._horizon = min(int(steps) + 1, _LONGEST_HORIZON)
+        steps = math.log(_NEGLIGIBLE_DISCOUNT, discount) if 0 < discount < 1 else discount * LONGEST_HORIZON
+        self._horizon = min(int(steps) + 1, LONGEST_HORIZON)
         self._powers = np.tile(discount ** np.arange(self._horizon)[::-1], 2)
         # A ring: for each of an episode's latest steps, the discounted sum of the rewards since.
         self._returns = np.full((envs, self._horizon), -np.inf)
         self._turn = 0
         self.value = 0.0
 
-    def observe(self, rewards: np.ndarray, ended: np.ndarray) -> None:
+    def observe(self, rewards: np.ndarray, terminated: np.ndarray) -> None:
         self._returns[:, self._turn] = 0
         if np.count_nonzero(rewards):
             start = self._horizon - 1 - self._turn
             self._returns += rewards[:, None] * self._powers[start : start + self._horizon]
             self.value = max(self.value, largest(self._returns))
-        if np.count_nonzero(ended):
-            self.end(ended)
+        if np.count_nonzero(terminated):
+            self.end(terminated)
         self._turn = (self._turn + 1) % self._horizon
 
     def end(self, envs: np.ndarray | slice) -> None:
@@ -110,7 +113,7 @@ class OptimisticPrior(Prior):
 
     def observe(self, step: Experience) -> dict[str, np.ndarray]:
         if self.settings.pseudo_scale == "returns":
-            self._largest.observe(step.rewards, step.ended)
+            self._largest.observe(step.rewards, step.terminated)
         return {}
 
     def before_updates(self) -> None:

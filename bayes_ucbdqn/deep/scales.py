@@ -52,6 +52,11 @@ class RewardScales:
         self._largest_sum = max(self._largest_sum, largest(np.abs(sums)))
         self._largest_reward = max(self._largest_reward, largest(np.abs(rewards)))
 
+    def raise_to(self, *, reward: float, value: float) -> None:
+        """Takes over what an earlier run has seen of the same rewards."""
+        self._largest_reward = max(self._largest_reward, reward)
+        self._largest_sum = max(self._largest_sum, PEAK_RATIO * value)
+
     def state_dict(self) -> dict[str, Any]:
         numbers = [self._steps, self._squares, self._largest_sum, self._largest_reward]
         return {"sums": self._sums, "numbers": numbers}

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from bayes_ucbdqn.common.env_spec import EnvSpec
+from bayes_ucbdqn.deep.equations import legal_means
 from bayes_ucbdqn.deep.networks.q_network import Prediction
 from bayes_ucbdqn.deep.part import Experience, Part, Setup
 from bayes_ucbdqn.deep.replay import Batch
@@ -25,7 +26,7 @@ def self_imitation_loss(*, q: Tensor, taken: Tensor, returns: Tensor, illegal: T
     """
     shortfall = (returns - taken).relu() * (returns > 0)
     value_loss = functional.huber_loss(shortfall, torch.zeros_like(shortfall), reduction="sum")
-    scores = q.mean(dim=1) if illegal is None else q.mean(dim=1).masked_fill(illegal, -torch.inf)
+    scores = legal_means(q=q, illegal=illegal)
     soft_best = _TEMPERATURE * (scores / _TEMPERATURE).logsumexp(dim=1, keepdim=True)
     policy_loss = (returns.clamp(0, 1) * (soft_best - taken)).sum()
     return (value_loss + _POLICY_WEIGHT * policy_loss) / len(q)

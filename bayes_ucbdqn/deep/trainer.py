@@ -88,6 +88,15 @@ class Trainer:
         self.network.load_state_dict(weights)
         self.learner.copy_to_target()
 
+    def keep_reward_scales(self) -> None:
+        """Follows `set_weights`, if the rewards are the same. A warm-up that misses the large ones would
+        otherwise pass for a smaller unit, and shrink Q.
+        """
+        reward, value = self.network.reward_scale.item(), self.network.value_scale.item()
+        if (reward, value) != (self.scales.reward, self.scales.value):  # or that run had seen no reward
+            self.scales.raise_to(reward=reward, value=value)
+            self._scaled_to = [reward, value]
+
     def state_dict(self) -> dict[str, Any]:
         generators = {"cpu": torch.get_rng_state()}  # a user's torso may have dropout
         if (device := self.network.device).type != "cpu":

@@ -14,7 +14,8 @@ from bayes_ucbdqn.common.env_spec import EnvSpec
 from bayes_ucbdqn.common.errors import InputError
 from bayes_ucbdqn.deep import Agent, each_head, exponential, mean
 from bayes_ucbdqn.deep.networks.members import Members
-from bayes_ucbdqn.deep.pessimism import LONGEST_HORIZON, BoundedLoss
+from bayes_ucbdqn.deep.pessimism import BoundedLoss
+from bayes_ucbdqn.deep.priors import LONGEST_HORIZON
 from bayes_ucbdqn.deep.scales import RewardScales
 from bayes_ucbdqn.offline.fixed_point import MOST_UNKNOWNS, FixedPoint, Pairs
 from bayes_ucbdqn.offline.task import NO_ENV

@@ -42,7 +42,7 @@ class OfflineTrainer(Trainer):
 
         The network gets it back as a constant: what the mean adds to an episode's return.
         """
-        if self.settings.recurrent or self.settings.bins_shape or self.network.offset_heads:
+        if self.settings.recurrent or self.network.has_histograms:
             return  # a memory reads the rewards, and a histogram has its own range
         steps = self.stored_steps()
         rewards, discount = steps["rewards"].astype(float), self.settings.discount

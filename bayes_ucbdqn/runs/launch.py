@@ -158,6 +158,8 @@ def _begin(run: Run, warm_start: WarmStart | None) -> None:
     run.manifest.init_from = warm_start.origin if warm_start else None
     if warm_start:
         run.trainer.set_weights(warm_start.weights)
+        if warm_start.has_same_returns(run.plan.config):
+            run.trainer.keep_reward_scales()
         run.display.say(f"Starting from the weights in {warm_start.path}")
     run.trainer.start_episodes()
 

@@ -8,9 +8,10 @@ from typing import Any
 from bayes_ucbdqn.common.env_spec import EnvSpec
 from bayes_ucbdqn.common.errors import InputError
 from bayes_ucbdqn.common.files import digest, read_file
-from bayes_ucbdqn.common.plugins import is_reference
+from bayes_ucbdqn.common.plugins import is_anonymous, is_reference
 from bayes_ucbdqn.envs.observations import require_fit
 from bayes_ucbdqn.runs.config.plan import Plan
+from bayes_ucbdqn.runs.config.schema import Config
 from bayes_ucbdqn.runs.seeds import keeping_torch_generators
 from bayes_ucbdqn.runs.store.folder import Manifest
 from bayes_ucbdqn.runs.store.model import find_model, read_model
@@ -41,6 +42,7 @@ _NETWORK_SETTINGS = (
 _HISTOGRAM_SETTINGS = ("loss", "value_range", "value_bins")
 # Of those, these change what the weights mean and leave their shapes alone.
 _SHAPELESS_SETTINGS = ("mlp_leak", "head_gain", "gap_widening", "prior_scale", "channel_axis", "value_range")
+_RETURN_SETTINGS = ("env", "env_kwargs", "wrappers", "clip_rewards", "discount")
 
 
 class WarmStart:
@@ -93,6 +95,12 @@ class WarmStart:
         if changed or not fits:
             reasons = (f"{key} is {theirs[key]!r} there, not {ours[key]!r}" for key in changed)
             raise self._misfit("; ".join(reasons) or "the code differs")
+
+    def has_same_returns(self, config: Config) -> bool:
+        """Whether the new run plays the env that the weights know. A dataset shows its own scale at once."""
+        theirs, ours = self._model["config"], config.to_dict()
+        is_named = not any(map(is_anonymous, (config.env, *config.wrappers)))
+        return is_named and not config.data and all(theirs[key] == ours[key] for key in _RETURN_SETTINGS)
 
     def _misfit(self, reason: str) -> InputError:
         return InputError(f"the weights in {self.path} do not fit: {reason}")

@@ -174,3 +174,37 @@ def test_a_warm_start_keeps_its_values_and_adapts_to_another_unit(tmp_path):
             env(unit), tmp_path / str(unit), 160, init_from=tmp_path / "first", learning_starts_frames=128
         )
         assert tuned.q_values(np.float32([6, 4]) * unit).mean(axis=0) == pytest.approx([0, 1], abs=0.3)
+
+
+class Jackpot(Lottery):
+    """The prize needs the second action three times in a row, and no other step pays more than 1."""
+
+    observation_space = spaces.Box(0, 3, (1,))
+
+    def __init__(self):
+        super().__init__(sure=1, prize=100)
+
+    def reset(self, *, seed=None, options=None):
+        self.streak = 0
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        self.streak += action
+        reward = self.prize * (self.streak == 3) if action else self.sure
+        return np.float32([self.streak]), reward, not action or self.streak == 3, False, {}
+
+
+@pytest.mark.parametrize("head_layout", ["linear", "offset"])
+def test_a_warm_start_keeps_its_values_though_its_warm_up_misses_the_prize(tmp_path, head_layout):
+    first = train(Jackpot, tmp_path / "first", 2_000, head_layout=head_layout, normalize_observations=False)
+    short = {"num_envs": 1, "learning_starts_frames": 1, "update_period_frames": 1, "learning_rate": 1e-9}
+    again = train(Jackpot, tmp_path / "again", 2, init_from=tmp_path / "first", **short)
+    assert first.q_values([2]).mean(axis=0)[1] == pytest.approx(100, abs=10)
+    assert again.q_values([2]) == pytest.approx(first.q_values([2]), abs=3)
+
+
+@pytest.mark.parametrize("agent", ["bootstrap-dqn", "rlsvi-dqn"])
+def test_heads_that_take_turns_start_with_different_policies(tmp_path, agent):
+    fresh = train("CartPole-v1", tmp_path, 16, agent=agent, learning_rate=1e-9, final_eval_episodes=1)
+    states = np.random.default_rng(0).normal(size=(100, 4)).astype(np.float32)
+    assert np.mean([len(set(fresh.q_values(each).argmax(axis=1))) > 1 for each in states]) > 0.8

@@ -144,6 +144,14 @@ def test_the_scaled_target_follows_the_largest_discounted_return():
     assert trainer.parts.prior.revise(batch).rewards[batch.pseudo == 1].tolist() == [18] * 9
 
 
+@pytest.mark.parametrize(("length", "value"), [(3, 1 + 0.9 + 0.81), (-3, 10)], ids=["ends", "time limit"])
+def test_the_scaled_target_reaches_the_true_value(length, value):
+    env = partial(Scripted, lengths=(length,), rewards=(1, 1, 1))
+    trainer = trainer_for(env, **COLLECTS, pseudo_scale="returns", discount=0.9, num_envs=1)
+    stepped(trainer, 100)
+    assert trainer.parts.prior.target == pytest.approx(value, abs=0.01)
+
+
 @pytest.mark.parametrize(
     ("discount", "rewards", "expected"),
     [(0.99, [100] + [1] * 299, 194.1), (0.5, [1, 0, 0, 8], 8), (1, [2] * 50, 100), (0, [3, 4], 4)],

@@ -129,8 +129,8 @@ class QNetwork(nn.Module):
         self.register_buffer("value_offset", torch.zeros(()))
         self.register_buffer("reward_scale", torch.ones(()))
         self.offset_heads = settings.heads if isinstance(self.trained.heads, OffsetHeads) else 0
-        self._has_histograms = bool(settings.bins_shape or self.offset_heads)
-        self._has_own_range = self._has_histograms and bool(settings.value_range)
+        self.has_histograms = bool(settings.bins_shape or self.offset_heads)
+        self._has_own_range = self.has_histograms and bool(settings.value_range)
         self.value_range = settings.value_range or (-_HISTOGRAM_REACH, _HISTOGRAM_REACH)
         edges = torch.linspace(*self.value_range, settings.value_bins + 1)
         self.register_buffer("edges", edges, persistent=False)
@@ -169,7 +169,7 @@ class QNetwork(nn.Module):
 
         Histograms and a user's own head have no such layer. They have to learn the change.
         """
-        for module in () if self._has_histograms else self.modules():
+        for module in () if self.has_histograms else self.modules():
             for weights in module.last_layer() if isinstance(module, LinearHeads | SeparateHeads) else ():
                 weights.mul_(q_factor * self.value_scale.item() / value)
         self.reward_scale.fill_(reward)
@@ -224,7 +224,7 @@ class QNetwork(nn.Module):
             self.trained.eval()
         (q, lifts), index = self._q_values(outputs), actions.unsqueeze(1)
         taken = q.gather(2, index.expand(-1, q.shape[1], 1)).squeeze(2)
-        if not self._has_histograms:
+        if not self.has_histograms:
             return Prediction(q, taken, features, None)
         chosen, heads = outputs.take_along_dim(index.unsqueeze(3), dim=2).squeeze(2), self.offset_heads
         offsets = self.output_scale * chosen[:, 0, :heads] if heads else None
@@ -236,7 +236,7 @@ class QNetwork(nn.Module):
         if heads := self.offset_heads:
             means = outputs[..., heads:].softmax(dim=3) @ self.centres
             outputs = means + outputs[:, 0, :, :heads].transpose(1, 2)
-        elif self._has_histograms:
+        elif self.has_histograms:
             outputs = outputs.softmax(dim=3) @ self.centres
         lifts = None
         if self._gap_widening:
