@@ -24,6 +24,8 @@ _KEY_CODES = 2**20
 _MOST_PIECES = 256  # for each component; beyond it, neighbours share a piece
 _PIECE_BITS, _WHOLE_BITS = 12, 19
 _BLOCKS, _GREYS = 14, 8  # a screen is 14 × 14 block means in 8 greys, and a tile is 2 × 2 of them
+_TILES = _BLOCKS // 2  # along a side
+_MOST_TILE_SIDE, _PIXEL_GREYS = 6, 32  # a small, dim sprite changes no block's grey, but it changes a pixel's
 _LEVELS = 20  # across the range of a real number
 
 
@@ -31,32 +33,37 @@ class PieceCoder:
     """A screen is nearly always new as a whole, but not tile by tile. So each piece gets a code of its own.
 
     The pieces are a screen's tiles, a grid's cells and a vector's entries. One more piece is all of the
-    observation but its screens.
+    observation but its screens. With `first_visits_only` a tile has a code for each of its pixels.
     """
 
     def __init__(self, spec: EnvSpec, settings: AgentSettings) -> None:
         self._spec = spec
         self._ranges = Ranges(spec, settings.scale_images)
         self.state, self.load_state = self._ranges.state, self._ranges.load_state
-        self._starts = 1 + (np.arange(self.pieces(spec)) << _PIECE_BITS)
-        self.size = self._starts[-1].item() + 2**_WHOLE_BITS
         self._is_tiled = [_is_tiled(each) for each in spec.components]
-        counts = [_pieces(each) for each in spec.components]
-        self.may_be_ignored = np.append(np.repeat(np.logical_not(self._is_tiled), counts), False)
-        self._spans = [slice(*ends) for ends in pairwise([0, *accumulate(counts)])]
+        self._sides = [_tile_side(each) if settings.first_visits_only else 1 for each in spec.components]
+        pieces, widths = [_pieces(each) for each in spec.components], np.square(self._sides)
+        self.widths = np.append(np.repeat(widths, pieces), 1)  # the codes of each piece
+        self._starts = np.repeat(1 + (np.arange(len(self.widths)) << _PIECE_BITS), self.widths)
+        self.size = self._starts[-1].item() + 2**_WHOLE_BITS
+        self.may_be_ignored = np.append(np.repeat(np.logical_not(self._is_tiled), pieces * widths), False)
+        self._spans = [slice(*ends) for ends in pairwise([0, *accumulate(pieces * widths)])]
 
     @staticmethod
     def pieces(spec: EnvSpec) -> int:
         return sum(map(_pieces, spec.components)) + 1
 
     def __call__(self, observations: np.ndarray, ignored: np.ndarray | None = None) -> np.ndarray:
-        """The codes (E, pieces) of the observations (E, observation_bytes).
+        """The codes (E, C) of the observations (E, observation_bytes).
 
-        Pieces that are `ignored` (pieces,) stay blank, and are no part of the last one.
+        Those that are `ignored` (C,) are no part of the last one.
         """
         ignored = np.zeros_like(self.may_be_ignored) if ignored is None else ignored
         codes, whole = [], []
         for number, values in enumerate(self._spec.arrays(observations)):
+            if self._sides[number] > 1:
+                codes.append(self._pixels(number, values))
+                continue
             left_out = ignored[self._spans[number]]
             fine, coarse = self._levels(number, values, share=1 - np.count_nonzero(left_out) / len(left_out))
             codes.append(hash_groups(_grouped(fine), _PIECE_BITS))
@@ -65,15 +72,20 @@ class PieceCoder:
                 whole.append(kept.reshape(len(observations), 1, -1))
         together = np.concatenate(whole, axis=2) if whole else np.zeros((len(observations), 1, 1), int)
         placed = np.concatenate([*codes, hash_groups(together, _WHOLE_BITS)], axis=1) + self._starts
-        placed[:, ignored] = BLANK
         return placed if self._ranges.are_known else np.full_like(placed, BLANK)
+
+    def _pixels(self, number: int, screens: np.ndarray) -> np.ndarray:
+        """Each pixel's place in its tile and its grey as one number, (E, tiles × pixels)."""
+        side, room = self._sides[number], 2 * _PIXEL_GREYS  # greys may leave the range that was measured
+        tiles = _tiles(as_grids(screens, self._spec.components[number]), side)
+        greys = self._ranges.greys(number, tiles, _PIXEL_GREYS) % room
+        return (greys + room * np.arange(side**2)).reshape(len(screens), -1)
 
     def _levels(self, number: int, values: np.ndarray, share: float) -> tuple[np.ndarray, np.ndarray]:
         """Whole numbers (E, pieces, G), and coarser ones for the piece that holds that `share` of them."""
         component, count = self._spec.components[number], len(values)
         if self._is_tiled[number]:
-            blocks = block_means(as_grids(values, component), _BLOCKS)
-            values = blocks.reshape(count, -1, 2, _BLOCKS // 2, 2).swapaxes(2, 3).reshape(count, -1, 4)
+            values = _tiles(as_grids(values, component), side=2)
         elif component.kind in ("image", "symbols"):
             values = as_grids(values, component).reshape(count, -1, component.grid_shape[2])
         else:
@@ -92,6 +104,7 @@ class KeyCoder:
     """Like `PieceCoder`, for a `novelty_key`. A list or an array holds keys that are counted apart."""
 
     size = _KEY_CODES + 1
+    widths = np.ones(MOST_KEYS, int)
     may_be_ignored = np.zeros(MOST_KEYS, bool)  # the user has said what counts
 
     def __init__(self, key: NoveltyKey, spec: EnvSpec) -> None:
@@ -154,9 +167,19 @@ def _is_tiled(component: Component) -> bool:
     return component.kind == "image" and min(component.grid_shape[:2]) > _BLOCKS
 
 
+def _tile_side(component: Component) -> int:
+    return min(_MOST_TILE_SIDE, min(component.grid_shape[:2]) // _TILES) if _is_tiled(component) else 1
+
+
+def _tiles(screens: np.ndarray, side: int) -> np.ndarray:
+    """Screens (E, H, W, C) as (E, tiles, side²) block means."""
+    blocks = block_means(screens, _TILES * side).reshape(-1, _TILES, side, _TILES, side)
+    return blocks.swapaxes(2, 3).reshape(len(screens), _TILES**2, -1)
+
+
 def _pieces(component: Component) -> int:
     if _is_tiled(component):
-        return (_BLOCKS // 2) ** 2
+        return _TILES**2
     is_grid = component.kind in ("image", "symbols")
     return min(math.prod(component.grid_shape[:2] if is_grid else component.shape), _MOST_PIECES)
 

@@ -8,42 +8,17 @@ import torch
 from torch import Tensor, nn
 
 from bayes_ucbdqn.common.env_spec import EnvSpec
-from bayes_ucbdqn.deep.codes import BLANK, MOST_KEYS, KeyCoder, PieceCoder, hash_groups
+from bayes_ucbdqn.deep.codes import BLANK, MOST_KEYS, KeyCoder, PieceCoder
 from bayes_ucbdqn.deep.devices import upload
+from bayes_ucbdqn.deep.distractions import Distractions
 from bayes_ucbdqn.deep.part import Experience, Setup
+from bayes_ucbdqn.deep.pixels import RarestPixels
 from bayes_ucbdqn.deep.replay import Batch
 from bayes_ucbdqn.deep.settings import AgentSettings
-from bayes_ucbdqn.deep.static import Static
+from bayes_ucbdqn.deep.visits import FirstVisits
 
 # Below this share of the usual rarity a state earns nothing, so that merely staying alive pays little.
 _FAMILIAR = 0.8
-_VISIT_BITS = 16
-
-
-class FirstVisits(nn.Module):
-    """Tells whether an observation is new in its episode, by a table of fixed size for each env."""
-
-    def __init__(self, envs: int) -> None:
-        super().__init__()
-        self._seen = np.zeros((envs, 2**_VISIT_BITS), bool)
-
-    def forward(self, codes: np.ndarray, ended: np.ndarray) -> np.ndarray:
-        """(E,), for the codes (E, pieces) of the observations that a step led to."""
-        places = np.arange(len(codes)), hash_groups(codes, _VISIT_BITS)
-        is_first = ~self._seen[places]
-        self._seen[places] = True
-        self.forget(ended)
-        return is_first
-
-    def forget(self, envs: np.ndarray | slice = slice(None)) -> None:
-        self._seen[envs] = False
-
-    def get_extra_state(self) -> np.ndarray:
-        return np.flatnonzero(self._seen)
-
-    def set_extra_state(self, state: Any) -> None:
-        self.forget()
-        self._seen.put(np.asarray(state), True)
 
 
 class Counts(nn.Module):
@@ -62,8 +37,11 @@ class Counts(nn.Module):
         self.register_buffer("usual_rarity", torch.ones(()))
         self.steps = self.distinct = 0
         candidates = self._coder.may_be_ignored
-        self.static = Static(candidates, setup.envs) if candidates.any() else None
-        self.visits = FirstVisits(setup.envs) if setup.settings.first_visits_only else None
+        self.distractions = Distractions(candidates, setup.envs) if candidates.any() else None
+        widths, size = self._coder.widths, self._coder.size
+        is_pixel = np.repeat(widths > 1, widths)
+        self.visits = FirstVisits(is_pixel, size, setup.envs) if setup.settings.first_visits_only else None
+        self.pixels = RarestPixels(widths, size) if is_pixel.any() else None
 
     @staticmethod
     def fields(field: str, settings: AgentSettings, spec: EnvSpec) -> dict[str, int]:
@@ -72,25 +50,32 @@ class Counts(nn.Module):
 
     def observe(self, step: Experience) -> dict[str, np.ndarray]:
         """The value of that field. An ended game has nothing more to show, so it is never rare."""
-        codes, is_blank = self.add(step.next_rows), step.terminated
-        if self.static is not None and self.static(codes, step):
-            self._start_afresh()  # or the noise that was counted so far would stay rare for ever
+        codes = self.add(step.next_rows)
+        if self.distractions is not None:
+            if self.distractions(codes, self._counts.take(codes[:, -1]) == 1, step):
+                self._start_afresh()  # or the noise that was counted so far would stay rare for ever
+            codes[:, self.distractions.found] = BLANK
         if self.visits is not None:
-            is_blank = is_blank | ~self.visits(codes, step.ended)
-        if np.count_nonzero(is_blank):
-            codes[is_blank] = BLANK
+            codes[~self.visits(codes, step.ended)] = BLANK
+        if self.pixels is not None:
+            codes = self.pixels(codes, self._counts)
+            if self.steps and (squares := self.pixels.squared_rarities(self._counts)):
+                self.usual_rarity.fill_(math.sqrt(squares / self.steps))
+        if np.count_nonzero(step.terminated):
+            codes[step.terminated] = BLANK
         return {self._field: codes}
 
     def abandon_episodes(self) -> None:
         if self.visits is not None:
             self.visits.forget()
-        if self.static is not None:
-            self.static.forget_episodes()
+        if self.distractions is not None:
+            self.distractions.forget_episodes()
 
     def add(self, observations: np.ndarray) -> np.ndarray:
-        """Counts the observations (E, observation_bytes), and returns their codes (E, pieces)."""
-        codes = self._coder(observations, None if self.static is None else self.static.noisy)
-        counted = codes[codes != BLANK]
+        """Counts the observations (E, observation_bytes) but for distractions. Returns all codes (E, C)."""
+        ignored = self._coder.may_be_ignored if self.distractions is None else self.distractions.found
+        codes = self._coder(observations, ignored)
+        counted = codes[(codes != BLANK) & ~ignored]
         if not counted.size:
             return codes
         if np.count_nonzero(before := self._counts.take(counted)) < counted.size:
@@ -128,6 +113,8 @@ class Counts(nn.Module):
     def _start_afresh(self) -> None:
         self._counts[:] = self.steps = self.distinct = 0
         self.reciprocals.zero_()
+        if self.pixels is not None:
+            self.pixels.forget()
 
     def _publish(self, codes: np.ndarray) -> None:
         table, counts = self.reciprocals, self._counts.take(codes)

@@ -44,7 +44,9 @@ class AgentSettings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False)
         description="`rare`: the prior's weight in a step, per unit of novelty. The data's is 1.",
     )
     first_visits_only: bool = Field(
-        default=False, description="`rare`, `count-dqn`: a state is novel only once in each episode."
+        default=False,
+        description="`rare`, `count-dqn`: a state is novel only once in each episode. A screen is then "
+        "counted pixel by pixel.",
     )
     novelty_key: str = Field(
         default="",

@@ -221,8 +221,8 @@ def _part(role: str, old: dict[str, Any], fresh: dict[str, Any]) -> dict[str, An
     if fresh["module"].keys() & {"shares", "lowest"}:  # the offline prior and loss, whose state is all new
         return fresh
     gone = {"_target_on_device", "edges", "mass.weight", "scale.weight"} - fresh["module"].keys()
-    since = "pseudo_target", "generators", "counts.static._extra_state"
-    module = {name: value for name, value in fresh["module"].items() if name in since}
+    since = "pseudo_target", "generators", "counts.distractions."
+    module = {name: value for name, value in fresh["module"].items() if name.startswith(since)}
     module |= {name: value for name, value in part["module"].items() if name not in gone}
     match module.get("counts._extra_state"):
         case [table, steps, _, ranges, _]:

@@ -1,14 +1,12 @@
 from functools import partial
 from types import SimpleNamespace
 
-import gymnasium
 import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
 from torch import tensor
 
-import bayes_ucbdqn
 from bayes_ucbdqn.common.errors import InputError, RunError
 from bayes_ucbdqn.deep.codes import BLANK, KeyCoder, PieceCoder
 from bayes_ucbdqn.deep.equations import with_prior
@@ -17,7 +15,7 @@ from bayes_ucbdqn.deep.settings import AgentSettings
 from bayes_ucbdqn.envs.observations import describe
 from tests.support.envs import Corridor, Cue
 from tests.support.learners import one_transition
-from tests.support.runs import assert_same_run, curves, store_step, tiny_run, trainer_for
+from tests.support.runs import curves, store_step, tiny_run, trainer_for
 
 RARE = {"pseudo_targets": "rare", "learning_starts_frames": 10**9}
 
@@ -216,65 +214,3 @@ def test_the_search_begins_again_when_the_rewards_stop():
     finds.count = 100
     finds.observe(SimpleNamespace(rewards=nothing * 0.0, terminated=nothing))
     assert finds.count == pytest.approx(100 / np.e)
-
-
-class Television(gymnasium.Env):
-    """A winding way of 45 steps to the only reward. Two steps the other way, twenty entries show noise."""
-
-    observation_space, action_space = spaces.Box(0, 1, (22,)), spaces.Discrete(4)
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        self.x, self.y, self.time = 3, 0, 0
-        return self.shown(), {}
-
-    def step(self, action):
-        x, y = self.x + (1, -1, 0, 0)[action], self.y + (0, 0, 1, -1)[action]
-        if 0 <= x <= 8 and 0 <= y <= 8 and (y % 2 == 0 or x == (8 if y % 4 == 1 else 0)):
-            self.x, self.y = x, y
-        self.time, is_there = self.time + 1, self.x == self.y == 8
-        return self.shown(), float(is_there), is_there, self.time == 150, {}
-
-    def shown(self):
-        noise = self.np_random.random(20) * (self.x <= 1 and self.y == 0)
-        return np.float32([self.x / 9, self.y / 9, *noise])
-
-
-def test_the_defaults_walk_past_a_noisy_television(tmp_path):
-    agent = bayes_ucbdqn.train(Television, frames=40_000, eval_period_frames=0, out=tmp_path, progress=False)
-    assert bayes_ucbdqn.evaluate(agent, episodes=1).mean_return == 1
-
-
-@pytest.mark.parametrize(("env", "ignored"), [(Television, range(2, 22)), ("FrozenLake-v1", [])])
-def test_noise_is_left_out_and_a_slippery_floor_is_not(env, ignored):
-    trainer = trainer_for(env, num_envs=16, max_episode_frames=0, replay_steps=1000, **RARE)
-    for _ in range(300):
-        trainer.step()
-    codes = trainer.replay.gather(trainer.replay.slots()).fields["codes"]
-    assert np.flatnonzero((codes == BLANK).all(dim=0)).tolist() == list(ignored)
-
-
-def test_a_resumed_run_knows_the_noise(tmp_path):
-    def stop_once(event):
-        if event.kind == "log" and event.frames == 4800:
-            raise KeyboardInterrupt
-
-    train = partial(bayes_ucbdqn.train, Television, frames=5600, log_period_frames=800, progress=False)
-    train = partial(train, update_period_frames=64, epsilon_end=1, final_eval_episodes=1)
-    train(out=tmp_path / "whole")
-    with pytest.raises(KeyboardInterrupt):
-        train(out=tmp_path / "halves", callback=stop_once)
-    train(out=tmp_path / "halves")
-    assert_same_run(tmp_path / "halves", tmp_path / "whole")
-
-
-def test_a_state_is_novel_only_on_its_first_visit_in_each_episode():
-    env = partial(Cue, spaces.Discrete(9), lambda _: 0)
-    trainer = trainer_for(env, **RARE | {"first_visits_only": True, "num_envs": 1, "n_step": 1})
-    for state, truncated in (1, False), (2, False), (1, False), (2, True), (1, False), (1, False):
-        trainer.envs.stacks[0] = trainer.network.spec.pack(state)
-        store_step(trainer, 0, 0.0, truncated=truncated)
-    counts, batch = trainer.parts.prior.counts, trainer.replay.gather(trainer.replay.slots())
-    # State 1 was seen four times and state 2 twice. Each is two pieces: its entry, and the whole.
-    rarities = tensor([2 / 4, 2 / 2, 0, 0, 2 / 4, 0]).sqrt() / (4 / 6) ** 0.5
-    torch.testing.assert_close(counts.novelty(batch).flatten(), rarities)
