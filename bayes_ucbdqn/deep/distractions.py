@@ -59,7 +59,7 @@ class Guesses(Tables):
         return is_known, hits
 
 
-class Noise(Tables):
+class RandomPieces(Tables):
     """Pieces whose next code, once they move, is hard to guess, and no easier with the action and their past.
 
     A slippery floor or a slow drift looks like that too. So a piece is noise only if most of the observations
@@ -76,9 +76,8 @@ class Noise(Tables):
         envs, pieces = at = np.nonzero((change.earlier != change.before) & (change.earlier != BLANK))
         before, after = change.before[at], change.after[at]
         _, blind_hits = self.blind(before, after)
-        is_known, hits = self.informed(
-            (change.earlier[at] << 24 | before) << 12 | change.actions[envs], after
-        )
+        history = change.earlier[at] << 24 | before
+        is_known, hits = self.informed(history << 12 | change.actions[envs], after)
         for tally, counts in zip(self._tallies, (True, hits, blind_hits, change.is_new[envs]), strict=True):
             np.add.at(tally, pieces[is_known & counts], 1)
         tried, informed, blind, new = self._tallies
@@ -97,6 +96,8 @@ class Clocks(Tables):
         self._changes = np.zeros(pieces, int)
 
     def forward(self, change: Change) -> np.ndarray:
+        if self._has_departed.all():
+            return ~self._has_departed
         envs = np.flatnonzero(change.times < _SCRIPT_STEPS)
         times, before, after = change.times[envs], change.before[envs], change.after[envs]
         expected = self._script[times]
@@ -112,7 +113,7 @@ class Distractions(Tables):
     def __init__(self, candidates: np.ndarray, envs: int) -> None:
         super().__init__()
         self.found, self._candidates = np.zeros_like(candidates), np.flatnonzero(candidates)
-        self.tests = nn.ModuleList(test(len(self._candidates)) for test in (Noise, Clocks))
+        self.tests = nn.ModuleList(test(len(self._candidates)) for test in (RandomPieces, Clocks))
         self._earlier, self._before = np.full((2, envs, len(self._candidates)), BLANK)
         self._times = np.zeros(envs, int)
 
