@@ -19,6 +19,7 @@ from bayes_ucbdqn.deep.settings import AgentSettings
 NoveltyKey = Callable[[Any], Any]  # the user's function from an observation to what is counted
 
 BLANK = 0  # the code of a piece that says nothing
+CODE_BITS = 24  # no code needs more
 MOST_KEYS = 64
 _KEY_CODES = 2**20
 _MOST_PIECES = 256  # for each component; beyond it, neighbours share a piece
@@ -42,29 +43,31 @@ class PieceCoder:
         self.state, self.load_state = self._ranges.state, self._ranges.load_state
         self._is_tiled = [_is_tiled(each) for each in spec.components]
         self._sides = [_tile_side(each) if settings.first_visits_only else 1 for each in spec.components]
-        pieces, widths = [_pieces(each) for each in spec.components], np.square(self._sides)
-        self.widths = np.append(np.repeat(widths, pieces), 1)  # the codes of each piece
-        self._starts = np.repeat(1 + (np.arange(len(self.widths)) << _PIECE_BITS), self.widths)
+        pieces, pixels = [_pieces(each) for each in spec.components], np.square(self._sides)
+        self.codes_per_piece = np.append(np.repeat(pixels, pieces), 1)
+        self._starts = np.repeat(
+            1 + (np.arange(len(self.codes_per_piece)) << _PIECE_BITS), self.codes_per_piece
+        )
         self.size = self._starts[-1].item() + 2**_WHOLE_BITS
-        self.may_be_ignored = np.append(np.repeat(np.logical_not(self._is_tiled), pieces * widths), False)
-        self._spans = [slice(*ends) for ends in pairwise([0, *accumulate(pieces * widths)])]
+        self.may_distract = np.append(np.repeat(np.logical_not(self._is_tiled), pieces * pixels), False)
+        self._spans = [slice(*ends) for ends in pairwise([0, *accumulate(pieces * pixels)])]
 
     @staticmethod
     def pieces(spec: EnvSpec) -> int:
         return sum(map(_pieces, spec.components)) + 1
 
-    def __call__(self, observations: np.ndarray, ignored: np.ndarray | None = None) -> np.ndarray:
-        """The codes (E, C) of the observations (E, observation_bytes).
+    def __call__(self, observations: np.ndarray, apart: np.ndarray | None = None) -> np.ndarray:
+        """The codes (E, codes) of the observations (E, observation_bytes).
 
-        Those that are `ignored` (C,) are no part of the last one.
+        Those that are `apart` (codes,) are no part of the last one.
         """
-        ignored = np.zeros_like(self.may_be_ignored) if ignored is None else ignored
+        apart = np.zeros_like(self.may_distract) if apart is None else apart
         codes, whole = [], []
         for number, values in enumerate(self._spec.arrays(observations)):
-            if self._sides[number] > 1:
+            if self._sides[number] > 1:  # a screen that is counted by pixel
                 codes.append(self._pixels(number, values))
                 continue
-            left_out = ignored[self._spans[number]]
+            left_out = apart[self._spans[number]]
             fine, coarse = self._levels(number, values, share=1 - np.count_nonzero(left_out) / len(left_out))
             codes.append(hash_groups(_grouped(fine), _PIECE_BITS))
             if not self._is_tiled[number]:
@@ -76,10 +79,10 @@ class PieceCoder:
 
     def _pixels(self, number: int, screens: np.ndarray) -> np.ndarray:
         """Each pixel's place in its tile and its grey as one number, (E, tiles × pixels)."""
-        side, room = self._sides[number], 2 * _PIXEL_GREYS  # greys may leave the range that was measured
+        side, greys = self._sides[number], 2 * _PIXEL_GREYS  # half lie beyond the range that was measured
         tiles = _tiles(as_grids(screens, self._spec.components[number]), side)
-        greys = self._ranges.greys(number, tiles, _PIXEL_GREYS) % room
-        return (greys + room * np.arange(side**2)).reshape(len(screens), -1)
+        levels = (self._ranges.greys(number, tiles, _PIXEL_GREYS) + _PIXEL_GREYS // 2).clip(0, greys - 1)
+        return (levels + greys * np.arange(side**2)).reshape(len(screens), -1)
 
     def _levels(self, number: int, values: np.ndarray, share: float) -> tuple[np.ndarray, np.ndarray]:
         """Whole numbers (E, pieces, G), and coarser ones for the piece that holds that `share` of them."""
@@ -104,14 +107,14 @@ class KeyCoder:
     """Like `PieceCoder`, for a `novelty_key`. A list or an array holds keys that are counted apart."""
 
     size = _KEY_CODES + 1
-    widths = np.ones(MOST_KEYS, int)
-    may_be_ignored = np.zeros(MOST_KEYS, bool)  # the user has said what counts
+    codes_per_piece = np.ones(MOST_KEYS, int)
+    may_distract = np.zeros(MOST_KEYS, bool)  # the user has said what counts
 
     def __init__(self, key: NoveltyKey, spec: EnvSpec) -> None:
         self._key = key
         self._spec = spec
 
-    def __call__(self, observations: np.ndarray, ignored: np.ndarray | None = None) -> np.ndarray:
+    def __call__(self, observations: np.ndarray, apart: np.ndarray | None = None) -> np.ndarray:
         codes = np.full((len(observations), MOST_KEYS), BLANK)
         for own, observation in zip(codes, observations, strict=True):
             found = self._key(self._spec.observation(observation))

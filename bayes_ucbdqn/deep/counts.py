@@ -36,12 +36,11 @@ class Counts(nn.Module):
         self.register_buffer("reciprocals", torch.zeros(self._coder.size), persistent=False)
         self.register_buffer("usual_rarity", torch.ones(()))
         self.steps = self.distinct = 0
-        candidates = self._coder.may_be_ignored
+        candidates, per_piece, size = self._coder.may_distract, self._coder.codes_per_piece, self._coder.size
         self.distractions = Distractions(candidates, setup.envs) if candidates.any() else None
-        widths, size = self._coder.widths, self._coder.size
-        is_pixel = np.repeat(widths > 1, widths)
+        is_pixel = np.repeat(per_piece > 1, per_piece)
         self.visits = FirstVisits(is_pixel, size, setup.envs) if setup.settings.first_visits_only else None
-        self.pixels = RarestPixels(widths, size) if is_pixel.any() else None
+        self.pixels = RarestPixels(per_piece, size) if is_pixel.any() else None
 
     @staticmethod
     def fields(field: str, settings: AgentSettings, spec: EnvSpec) -> dict[str, int]:
@@ -54,7 +53,7 @@ class Counts(nn.Module):
         if self.distractions is not None:
             if self.distractions(codes, self._counts.take(codes[:, -1]) == 1, step):
                 self._start_afresh()  # or the noise that was counted so far would stay rare for ever
-            codes[:, self.distractions.found] = BLANK
+            codes[:, self.distractions.uncounted] = BLANK
         if self.visits is not None:
             codes[~self.visits(codes, step.ended)] = BLANK
         if self.pixels is not None:
@@ -72,10 +71,13 @@ class Counts(nn.Module):
             self.distractions.forget_episodes()
 
     def add(self, observations: np.ndarray) -> np.ndarray:
-        """Counts the observations (E, observation_bytes) but for distractions. Returns all codes (E, C)."""
-        ignored = self._coder.may_be_ignored if self.distractions is None else self.distractions.found
-        codes = self._coder(observations, ignored)
-        counted = codes[(codes != BLANK) & ~ignored]
+        """Counts the observations (E, observation_bytes) but for distractions. Returns all their codes."""
+        if self.distractions is None:
+            codes = counted = self._coder(observations)
+        else:
+            codes = self._coder(observations, self.distractions.apart)
+            counted = codes[:, ~self.distractions.uncounted]
+        counted = counted[counted != BLANK]
         if not counted.size:
             return codes
         if np.count_nonzero(before := self._counts.take(counted)) < counted.size:
@@ -83,8 +85,8 @@ class Counts(nn.Module):
         self.steps += len(observations)
         np.add.at(self._counts, counted, 1)
         self._publish(counted)
-        # Summed over all steps, each code adds count × 1/count to the squares.
-        self.usual_rarity.fill_(math.sqrt(self.distinct / self.steps))
+        if self.pixels is None:  # summed over all steps, each code adds count × 1/count to the squares
+            self.usual_rarity.fill_(math.sqrt(self.distinct / self.steps))
         return codes
 
     def rarity(self, codes: Tensor) -> Tensor:

@@ -1,27 +1,23 @@
 """Lets the rarest pixel of a tile stand for all of them, so that a step stores one code for each piece."""
 
-from typing import Any
-
 import numpy as np
-from torch import nn
 
-from bayes_ucbdqn.deep.codes import BLANK
-
-_CODE_BITS = 24
+from bayes_ucbdqn.deep.codes import BLANK, CODE_BITS
+from bayes_ucbdqn.deep.host_arrays import HostArrays
 
 
-class RarestPixels(nn.Module):
+class RarestPixels(HostArrays):
     """It also remembers how often it chose each code, since only those make up the usual rarity."""
 
-    def __init__(self, widths: np.ndarray, code_count: int) -> None:
+    def __init__(self, codes_per_piece: np.ndarray, code_count: int) -> None:
         super().__init__()
-        self._firsts = widths.cumsum() - widths
+        self._starts = codes_per_piece.cumsum() - codes_per_piece
         self._chosen = np.zeros(code_count, np.float32)
 
     def forward(self, codes: np.ndarray, counts: np.ndarray) -> np.ndarray:
-        """The codes (E, C) as (E, pieces). A piece is blank only if all of its codes are."""
-        ranks = np.where(codes == BLANK, 1 << 62, counts.take(codes) << _CODE_BITS | codes)
-        rarest = np.minimum.reduceat(ranks, self._firsts, axis=1) % 2**_CODE_BITS
+        """One of the codes for each piece, (E, pieces). A piece is blank only if all of its codes are."""
+        ranks = np.where(codes == BLANK, 1 << 62, counts.take(codes) << CODE_BITS | codes)
+        rarest = np.minimum.reduceat(ranks, self._starts, axis=1) % 2**CODE_BITS
         np.add.at(self._chosen, rarest[rarest != BLANK], 1)
         return rarest
 
@@ -32,11 +28,3 @@ class RarestPixels(nn.Module):
 
     def forget(self) -> None:
         self._chosen[:] = 0
-
-    def get_extra_state(self) -> list[np.ndarray]:
-        codes = np.flatnonzero(self._chosen)
-        return [codes, self._chosen[codes]]
-
-    def set_extra_state(self, state: Any) -> None:
-        self.forget()
-        self._chosen.put(*map(np.asarray, state))

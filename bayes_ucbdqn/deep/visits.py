@@ -1,16 +1,14 @@
 """What is new in an episode."""
 
-from typing import Any
-
 import numpy as np
-from torch import nn
 
 from bayes_ucbdqn.deep.codes import hash_groups
+from bayes_ucbdqn.deep.host_arrays import HostArrays
 
 _STATE_BITS = 16
 
 
-class FirstVisits(nn.Module):
+class FirstVisits(HostArrays):
     """Keeps a table of fixed size for each env.
 
     A screen with a clock or a monster would always be new as a whole, so each of its pixels is judged alone.
@@ -23,7 +21,7 @@ class FirstVisits(nn.Module):
         self._seen = np.zeros((envs, 2**_STATE_BITS + code_count * is_pixel.any()), bool)
 
     def forward(self, codes: np.ndarray, ended: np.ndarray) -> np.ndarray:
-        """Which of the codes (E, C) that a step led to are new."""
+        """Which of the codes (E, codes) that a step led to are new."""
         state = hash_groups(codes[:, ~self._is_pixel], _STATE_BITS)
         places = np.where(self._is_pixel, 2**_STATE_BITS + codes, state[:, None])
         places += np.arange(0, self._seen.size, self._seen.shape[1])[:, None]
@@ -34,10 +32,3 @@ class FirstVisits(nn.Module):
 
     def forget(self, envs: np.ndarray | slice = slice(None)) -> None:
         self._seen[envs] = False
-
-    def get_extra_state(self) -> np.ndarray:
-        return np.flatnonzero(self._seen)
-
-    def set_extra_state(self, state: Any) -> None:
-        self.forget()
-        self._seen.put(np.asarray(state), True)

@@ -68,6 +68,22 @@ def left_out(trainer):
     return np.flatnonzero((codes == BLANK).all(dim=0)).tolist()
 
 
+def apart(trainer):
+    return np.flatnonzero(trainer.parts.prior.counts.distractions.apart).tolist()
+
+
+def beside_noise(name, levels):
+    """That env, with twenty more entries that show noise. A lake is shown by row and column."""
+    env = gymnasium.make(name)
+
+    def shown(observation):
+        own = divmod(observation, 8) if name.startswith("FrozenLake") else observation
+        return np.float32([*own, *env.np_random.integers(levels, size=20)])
+
+    shape = shown(env.reset(seed=0)[0]).shape
+    return gymnasium.wrappers.TransformObservation(env, shown, spaces.Box(-np.inf, np.inf, shape))
+
+
 @pytest.mark.parametrize(
     "distraction",
     [coins, *(pytest.param(each, marks=pytest.mark.slow) for each in (television, monsters, clock))],
@@ -78,19 +94,33 @@ def test_the_defaults_walk_past_a_distraction(distraction, tmp_path):
     assert bayes_ucbdqn.evaluate(agent, episodes=3).mean_return == 1
 
 
-@pytest.mark.parametrize(("distraction", "size"), [(television, 20), (coins, 20), (monsters, 20), (clock, 1)])
+@pytest.mark.parametrize(("distraction", "size"), [(television, 20), (coins, 20), (clock, 1)])
 def test_a_distraction_is_left_out_and_the_place_is_not(distraction, size):
     assert left_out(played(partial(Maze, distraction))) == list(range(2, 2 + size))
 
 
 @pytest.mark.parametrize("env", ["FrozenLake-v1", "Acrobot-v1", "CartPole-v1", "Blackjack-v1"])
 def test_slippery_floors_quick_swings_slow_drifts_and_cards_are_not_left_out(env):
-    assert left_out(played(env)) == []
+    assert apart(played(env)) == []
+
+
+@pytest.mark.parametrize("levels", [2, 100])
+@pytest.mark.parametrize(
+    ("name", "size"), [("FrozenLake8x8-v1", 2), ("MountainCar-v0", 2), ("CartPole-v1", 4)]
+)
+def test_noise_takes_no_real_state_with_it(name, size, levels):
+    trainer = played(partial(beside_noise, name, levels))
+    assert left_out(trainer) == apart(trainer) == list(range(size, size + 20))
+
+
+def test_monsters_are_counted_but_not_as_a_part_of_the_whole():
+    trainer = played(partial(Maze, monsters))
+    assert left_out(trainer) == [] and apart(trainer) == list(range(2, 22))
 
 
 def test_what_looked_like_a_clock_counts_again_once_the_agent_changes_it():
     refills = []
-    trainer = played(partial(Maze, lambda maze: [1 if refills else 1 - maze.time / 150]), steps=400)
+    trainer = played(partial(Maze, lambda maze: [1 if refills else 1 - maze.time / 150]))
     assert left_out(trainer) == [2]
     refills.append(True)
     for _ in range(5):
@@ -101,13 +131,15 @@ def test_what_looked_like_a_clock_counts_again_once_the_agent_changes_it():
 @pytest.mark.parametrize("distraction", [coins, clock])
 def test_a_resumed_run_finds_a_distraction_at_the_same_step(distraction, tmp_path):
     def stop_once(event):
-        if event.kind == "log" and event.frames == 3200:
+        if event.kind == "log" and event.frames == 4000:
             raise KeyboardInterrupt
 
-    train = partial(bayes_ucbdqn.train, partial(Maze, distraction), frames=5600, log_period_frames=800)
+    train = partial(bayes_ucbdqn.train, partial(Maze, distraction), frames=8000, log_period_frames=800)
     train = partial(train, update_period_frames=64, epsilon_end=1, final_eval_episodes=1, progress=False)
     train(out=tmp_path / "whole")
     with pytest.raises(KeyboardInterrupt):
         train(out=tmp_path / "halves", callback=stop_once)
     train(out=tmp_path / "halves")
     assert_same_run(tmp_path / "halves", tmp_path / "whole")
+    codes = np.genfromtxt(tmp_path / "whole/metrics.csv", delimiter=",", names=True)["exploredistinct_codes"]
+    assert codes[-1] < codes[3] / 2

@@ -1,4 +1,5 @@
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -21,9 +22,9 @@ FIRST_VISITS = {
 SCREEN = spaces.Box(0, 255, (42, 42), np.uint8)
 
 
-def shown(space, steps):
+def shown(space, steps, **settings):
     """The counts and all steps as a batch, after these pairs of an observation and whether it is the last."""
-    trainer = trainer_for(partial(Cue, space, lambda _: space.sample()), **FIRST_VISITS)
+    trainer = trainer_for(partial(Cue, space, lambda _: space.sample()), **FIRST_VISITS | settings)
     for observation, truncated in steps:
         trainer.envs.stacks[0] = trainer.network.spec.pack(observation)
         store_step(trainer, 0, 0.0, truncated=truncated)
@@ -73,3 +74,22 @@ def test_a_screen_and_a_vector_are_new_apart(shape):
     steps = [({"screen": each, "stock": stock}, False) for each, stock in [(dark, 0), (lit, 0), (lit, 1)]]
     codes = shown(space, steps)[1].fields["codes"]
     assert [np.flatnonzero(each != BLANK).tolist() for each in codes[1:]] == [[48], [49, 50]]
+
+
+def test_a_sprite_far_brighter_than_the_first_screens_is_seen():
+    dim, sprites = screen((0, 0)) * 4, np.zeros((4, *SCREEN.shape), np.uint8)
+    sprites[:, [40, 40, 40, 40], [36, 37, 38, 39]] = np.diag([100, 164, 200, 255])
+    _, batch = shown(
+        SCREEN, [(each, False) for each in [*[dim] * 1001, *sprites]], scale_images=True, replay_steps=2000
+    )
+    assert (batch.fields["codes"][-4:, 48] != BLANK).all()
+
+
+def test_a_restored_run_knows_the_pixels_of_its_episode():
+    steps = [(screen((row, 0)), False) for row in (0, 1, 2, 1, 3)]
+    (whole, _), (stopped, _), (restored, _) = (shown(SCREEN, steps[:end]) for end in (5, 3, 0))
+    restored.load_state_dict(stopped.state_dict())
+    for each, _ in steps[3:]:
+        ended = np.zeros(1, bool)
+        restored.observe(SimpleNamespace(next_rows=each.reshape(1, -1), ended=ended, terminated=ended))
+    assert restored.usual_rarity == whole.usual_rarity != stopped.usual_rarity
