@@ -14,8 +14,9 @@ class HostArrays(nn.Module):
 
     def set_extra_state(self, state: Any) -> None:
         for name, array in self._arrays().items():
+            places, values = map(np.asarray, state[name])
             array[:] = 0
-            array.put(*map(np.asarray, state[name]))
+            array.put(places, values)
 
     def _arrays(self) -> dict[str, np.ndarray]:
         return {name: each for name, each in vars(self).items() if isinstance(each, np.ndarray)}
