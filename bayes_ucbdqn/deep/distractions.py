@@ -89,11 +89,11 @@ class Chance(HostArrays):
 
 
 class Clocks(HostArrays):
-    """`found` holds the pieces that have changed alike in every episode so far."""
+    """Watches for pieces that have changed alike in every episode so far."""
 
     def __init__(self, pieces: int) -> None:
         super().__init__()
-        self.found, self._has_departed = np.zeros((2, pieces), bool)
+        self._has_departed = np.zeros(pieces, bool)
         self._code_at = np.full((_TIMED_STEPS, pieces), BLANK)
         self._ticks = np.zeros(pieces, int)
 
@@ -107,7 +107,10 @@ class Clocks(HostArrays):
         differs = (expected != after) & (expected != BLANK) | (self._code_at[times] != after)
         self._has_departed |= differs.any(axis=0)
         self._ticks += np.count_nonzero((expected == after) & (before != after) & (before != BLANK), axis=0)
-        self.found[:] = (self._ticks >= _FEWEST_TICKS) & ~self._has_departed
+
+    @property
+    def found(self) -> np.ndarray:
+        return (self._ticks >= _FEWEST_TICKS) & ~self._has_departed
 
 
 class Distractions(HostArrays):
