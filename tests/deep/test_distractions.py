@@ -11,12 +11,12 @@ from tests.support.runs import assert_same_run, trainer_for
 
 
 class Maze(gymnasium.Env):
-    """A winding way of 25 steps to the only reward. The observation is the place, and a distraction."""
+    """A winding way to the only reward, in the last row. The observation is the place, and a distraction."""
 
     action_space = spaces.Discrete(4)
 
-    def __init__(self, distraction):
-        self.distraction = distraction
+    def __init__(self, distraction, last_row=4):
+        self.distraction, self.last_row = distraction, last_row
         self.observation_space = spaces.Box(0, 1, self.reset(seed=0)[0].shape)
 
     def reset(self, *, seed=None, options=None):
@@ -26,10 +26,11 @@ class Maze(gymnasium.Env):
 
     def step(self, action):
         x, y = self.x + (1, -1, 0, 0)[action], self.y + (0, 0, 1, -1)[action]
-        if 0 <= x <= 8 and 0 <= y <= 4 and (y % 2 == 0 or x == (8 if y == 1 else 0)):
+        if 0 <= x <= 8 and 0 <= y <= self.last_row and (y % 2 == 0 or x == (8 if y % 4 == 1 else 0)):
             self.x, self.y = x, y
-        self.monsters = np.clip(self.monsters + self.np_random.integers(-1, 2, 20), 0, 8)
-        self.time, is_there = self.time + 1, (self.x, self.y) == (8, 4)
+        if self.distraction is monsters:
+            self.monsters = np.clip(self.monsters + self.np_random.integers(-1, 2, 20), 0, 8)
+        self.time, is_there = self.time + 1, (self.x, self.y) == (8, self.last_row)
         return self.shown(), float(is_there), is_there, self.time == 150, {}
 
     def shown(self):
@@ -92,6 +93,12 @@ def test_the_defaults_walk_past_a_distraction(distraction, tmp_path):
     env = partial(Maze, distraction)
     agent = bayes_ucbdqn.train(env, frames=30_000, eval_period_frames=0, out=tmp_path, progress=False)
     assert bayes_ucbdqn.evaluate(agent, episodes=3).mean_return == 1
+
+
+def test_the_defaults_walk_a_long_way_past_a_noisy_television(tmp_path):
+    env = partial(Maze, television, last_row=8)
+    agent = bayes_ucbdqn.train(env, eval_period_frames=0, out=tmp_path, progress=False)
+    assert bayes_ucbdqn.evaluate(agent, episodes=1).mean_return == 1
 
 
 @pytest.mark.parametrize(("distraction", "size"), [(television, 20), (coins, 20), (clock, 1)])
