@@ -19,7 +19,6 @@ from bayes_ucbdqn.deep.settings import AgentSettings
 NoveltyKey = Callable[[Any], Any]  # the user's function from an observation to what is counted
 
 BLANK = 0  # the code of a piece that says nothing
-CODE_BITS = 24  # no code needs more
 MOST_KEYS = 64
 _KEY_CODES = 2**20
 _MOST_PIECES = 256  # for each component; beyond it, neighbours share a piece
@@ -75,6 +74,8 @@ class PieceCoder:
                 whole.append(kept.reshape(len(observations), 1, -1))
         together = np.concatenate(whole, axis=2) if whole else np.zeros((len(observations), 1, 1), int)
         placed = np.concatenate([*codes, hash_groups(together, _WHOLE_BITS)], axis=1) + self._starts
+        if self.size > 2**24:  # the replay buffer's float32 rounds such codes, so they are counted rounded
+            placed = placed.astype(np.float32).astype(np.int64)
         return placed if self._ranges.are_known else np.full_like(placed, BLANK)
 
     def _pixels(self, number: int, screens: np.ndarray) -> np.ndarray:

@@ -4,11 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayes_ucbdqn.deep.codes import BLANK, CODE_BITS
+from bayes_ucbdqn.deep.codes import BLANK
 from bayes_ucbdqn.deep.host_arrays import HostArrays
 from bayes_ucbdqn.deep.part import Experience
 
 _PLACE_BITS = 16
+_CODE_BITS = 24  # the bits above are alike in all codes of a piece
 _MIXER = 0x5851F42D4C957F2D  # Knuth's multiplier
 _FEWEST_GUESSES = 400
 _MOST_HITS = 0.65  # a coin is guessed half of the time
@@ -74,7 +75,7 @@ class Chance(HostArrays):
         by_nothing = self._latest[pieces] == after
         self._latest[pieces] = after
         _, by_code = self.by_code(before, after)
-        context = (change.actions[envs] << CODE_BITS | change.earlier[at]) << CODE_BITS | before
+        context = (change.actions[envs] << _CODE_BITS | change.earlier[at]) << _CODE_BITS | before
         is_known, by_all = self.by_all(context, after)
         events = np.stack([is_known, change.is_new[envs], by_nothing, by_code, by_all]) & is_known
         kinds, moves = np.nonzero(events)

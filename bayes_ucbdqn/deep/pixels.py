@@ -2,8 +2,10 @@
 
 import numpy as np
 
-from bayes_ucbdqn.deep.codes import BLANK, CODE_BITS
+from bayes_ucbdqn.deep.codes import BLANK
 from bayes_ucbdqn.deep.host_arrays import HostArrays
+
+_CODE_BITS = 30  # this leaves 32 for the count
 
 
 class RarestPixels(HostArrays):
@@ -16,8 +18,8 @@ class RarestPixels(HostArrays):
 
     def forward(self, codes: np.ndarray, counts: np.ndarray) -> np.ndarray:
         """One of the codes for each piece, (E, pieces). A piece is blank only if all of its codes are."""
-        ranks = np.where(codes == BLANK, 1 << 62, counts.take(codes) << CODE_BITS | codes)
-        rarest = np.minimum.reduceat(ranks, self._starts, axis=1) % 2**CODE_BITS
+        ranks = np.where(codes == BLANK, 1 << 62, counts.take(codes) << _CODE_BITS | codes)
+        rarest = np.minimum.reduceat(ranks, self._starts, axis=1) % 2**_CODE_BITS
         np.add.at(self._chosen, rarest[rarest != BLANK], 1)
         return rarest
 

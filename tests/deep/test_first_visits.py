@@ -76,6 +76,22 @@ def test_a_screen_and_a_vector_are_new_apart(shape):
     assert [np.flatnonzero(each != BLANK).tolist() for each in codes[1:]] == [[48], [49, 50]]
 
 
+def test_a_screen_behind_thousands_of_other_pieces_is_as_rare_as_alone():
+    space = spaces.Tuple(
+        [*[spaces.MultiDiscrete([2] * 256)] * 17, SCREEN]
+    )  # its codes take more than 24 bits
+    screens = screen(), screen((0, 0)) * 4, screen((0, 0), (0, 1)) * 4
+    counts, batch = shown(space, [((*np.zeros((17, 256), int), each), False) for each in screens])
+    # After the first step only one pixel is new each time. The first was bright twice, the second once.
+    torch.testing.assert_close(counts.rarity(batch.fields["codes"][1:]).flatten(), tensor([1 / 2, 1]).sqrt())
+
+
+def test_each_of_thousands_of_pieces_adds_to_the_rarity():
+    space = spaces.Tuple([spaces.MultiDiscrete([2] * 256)] * 17)
+    counts, batch = shown(space, [(space.sample(), False)], first_visits_only=False)
+    torch.testing.assert_close(counts.rarity(batch.fields["codes"]).square(), tensor([[17 * 256 + 1.0]]))
+
+
 def test_a_sprite_far_brighter_than_the_first_screens_is_seen():
     dim, sprites = screen((0, 0)) * 4, np.zeros((4, *SCREEN.shape), np.uint8)
     sprites[:, [40, 40, 40, 40], [36, 37, 38, 39]] = np.diag([100, 164, 200, 255])
