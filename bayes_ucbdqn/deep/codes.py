@@ -5,7 +5,7 @@ from collections.abc import Callable
 from enum import Enum
 from functools import cache
 from hashlib import blake2b
-from itertools import accumulate, pairwise
+from itertools import accumulate, compress, pairwise
 from typing import Any
 
 import numpy as np
@@ -20,12 +20,13 @@ NoveltyKey = Callable[[Any], Any]  # the user's function from an observation to 
 
 BLANK = 0  # the code of a piece that says nothing
 MOST_KEYS = 64
+PIXEL_GREYS = 64  # half lie beyond the range that was measured
 _KEY_CODES = 2**20
 _MOST_PIECES = 256  # for each component; beyond it, neighbours share a piece
 _PIECE_BITS, _WHOLE_BITS = 12, 19
 _BLOCKS, _GREYS = 14, 8  # a screen is 14 × 14 block means in 8 greys, and a tile is 2 × 2 of them
 _TILES = _BLOCKS // 2  # along a side
-_MOST_TILE_SIDE, _PIXEL_GREYS = 6, 32  # a small, dim sprite changes no block's grey, but it changes a pixel's
+_MOST_PIXELS = 42  # along a side
 _LEVELS = 20  # across the range of a real number
 
 
@@ -33,7 +34,7 @@ class PieceCoder:
     """A screen is nearly always new as a whole, but not tile by tile. So each piece gets a code of its own.
 
     The pieces are a screen's tiles, a grid's cells and a vector's entries. One more piece is all of the
-    observation but its screens. With `first_visits_only` a tile has a code for each of its pixels.
+    observation but its screens.
     """
 
     def __init__(self, spec: EnvSpec, settings: AgentSettings) -> None:
@@ -41,31 +42,26 @@ class PieceCoder:
         self._ranges = Ranges(spec, settings.scale_images)
         self.state, self.load_state = self._ranges.state, self._ranges.load_state
         self._is_tiled = [_is_tiled(each) for each in spec.components]
-        self._sides = [_tile_side(each) if settings.first_visits_only else 1 for each in spec.components]
-        pieces, pixels = [_pieces(each) for each in spec.components], np.square(self._sides)
-        self.codes_per_piece = np.append(np.repeat(pixels, pieces), 1)
-        self._starts = np.repeat(
-            1 + (np.arange(len(self.codes_per_piece)) << _PIECE_BITS), self.codes_per_piece
-        )
+        pieces = [_pieces(each) for each in spec.components]
+        self._starts = 1 + (np.arange(self.pieces(spec)) << _PIECE_BITS)
         self.size = self._starts[-1].item() + 2**_WHOLE_BITS
-        self.may_distract = np.append(np.repeat(np.logical_not(self._is_tiled), pieces * pixels), False)
-        self._spans = [slice(*ends) for ends in pairwise([0, *accumulate(pieces * pixels)])]
+        self.is_tile = np.append(np.repeat(self._is_tiled, pieces), False)
+        self.may_distract = np.append(~self.is_tile[:-1], False)
+        self.pixel_count = sum(_pixel_side(each) ** 2 for each in spec.components if _is_tiled(each))
+        self._spans = [slice(*ends) for ends in pairwise([0, *accumulate(pieces)])]
 
     @staticmethod
     def pieces(spec: EnvSpec) -> int:
         return sum(map(_pieces, spec.components)) + 1
 
     def __call__(self, observations: np.ndarray, apart: np.ndarray | None = None) -> np.ndarray:
-        """The codes (E, codes) of the observations (E, observation_bytes).
+        """The codes (E, pieces) of the observations (E, observation_bytes).
 
-        Those that are `apart` (codes,) are no part of the last one.
+        Those that are `apart` (pieces,) are no part of the last one.
         """
         apart = np.zeros_like(self.may_distract) if apart is None else apart
         codes, whole = [], []
         for number, values in enumerate(self._spec.arrays(observations)):
-            if self._sides[number] > 1:  # a screen that is counted by pixel
-                codes.append(self._pixels(number, values))
-                continue
             left_out = apart[self._spans[number]]
             fine, coarse = self._levels(number, values, share=1 - np.count_nonzero(left_out) / len(left_out))
             codes.append(hash_groups(_grouped(fine), _PIECE_BITS))
@@ -78,18 +74,23 @@ class PieceCoder:
             placed = placed.astype(np.float32).astype(np.int64)
         return placed if self._ranges.are_known else np.full_like(placed, BLANK)
 
-    def _pixels(self, number: int, screens: np.ndarray) -> np.ndarray:
-        """Each pixel's place in its tile and its grey as one number, (E, tiles × pixels)."""
-        side, greys = self._sides[number], 2 * _PIXEL_GREYS  # half lie beyond the range that was measured
-        tiles = _tiles(as_grids(screens, self._spec.components[number]), side)
-        levels = (self._ranges.greys(number, tiles, _PIXEL_GREYS) + _PIXEL_GREYS // 2).clip(0, greys - 1)
-        return (levels + greys * np.arange(side**2)).reshape(len(screens), -1)
+    def pixels(self, observations: np.ndarray) -> np.ndarray:
+        """The greys (E, pixels) of all screens, from 0 to `PIXEL_GREYS` - 1."""
+        greys = [np.zeros((len(observations), 0), np.int64)]
+        # Numbered from the end, a screen gets a range for its pixels beside that of its blocks.
+        for number in compress(range(-len(self._is_tiled), 0), self._is_tiled):
+            component = self._spec.components[number]
+            screens = as_grids(self._spec.arrays(observations)[number], component)
+            screens = block_means(screens, _pixel_side(component)).reshape(len(screens), -1)
+            greys.append(self._ranges.greys(number, screens, PIXEL_GREYS // 2))
+        return (np.concatenate(greys, axis=1) + PIXEL_GREYS // 4).clip(0, PIXEL_GREYS - 1)
 
     def _levels(self, number: int, values: np.ndarray, share: float) -> tuple[np.ndarray, np.ndarray]:
         """Whole numbers (E, pieces, G), and coarser ones for the piece that holds that `share` of them."""
         component, count = self._spec.components[number], len(values)
         if self._is_tiled[number]:
-            values = _tiles(as_grids(values, component), side=2)
+            blocks = block_means(as_grids(values, component), _BLOCKS)
+            values = blocks.reshape(count, _TILES, 2, _TILES, 2).swapaxes(2, 3).reshape(count, -1, 4)
         elif component.kind in ("image", "symbols"):
             values = as_grids(values, component).reshape(count, -1, component.grid_shape[2])
         else:
@@ -108,7 +109,8 @@ class KeyCoder:
     """Like `PieceCoder`, for a `novelty_key`. A list or an array holds keys that are counted apart."""
 
     size = _KEY_CODES + 1
-    codes_per_piece = np.ones(MOST_KEYS, int)
+    is_tile = np.zeros(MOST_KEYS, bool)
+    pixel_count = 0
     may_distract = np.zeros(MOST_KEYS, bool)  # the user has said what counts
 
     def __init__(self, key: NoveltyKey, spec: EnvSpec) -> None:
@@ -125,6 +127,9 @@ class KeyCoder:
                 raise RunError(f"novelty_key returned {len(keys)} keys, and at most {MOST_KEYS} are counted")
             own[: len(keys)] = [1 + _hash_key(placed) % _KEY_CODES for placed in enumerate(keys)]
         return codes
+
+    def pixels(self, observations: np.ndarray) -> np.ndarray:
+        return np.zeros((len(observations), 0), np.int64)
 
     def state(self) -> dict[int, list]:
         return {}
@@ -171,14 +176,8 @@ def _is_tiled(component: Component) -> bool:
     return component.kind == "image" and min(component.grid_shape[:2]) > _BLOCKS
 
 
-def _tile_side(component: Component) -> int:
-    return min(_MOST_TILE_SIDE, min(component.grid_shape[:2]) // _TILES) if _is_tiled(component) else 1
-
-
-def _tiles(screens: np.ndarray, side: int) -> np.ndarray:
-    """Screens (E, H, W, C) as (E, tiles, side²) block means."""
-    blocks = block_means(screens, _TILES * side).reshape(-1, _TILES, side, _TILES, side)
-    return blocks.swapaxes(2, 3).reshape(len(screens), _TILES**2, -1)
+def _pixel_side(component: Component) -> int:
+    return min(_MOST_PIXELS, *component.grid_shape[:2])
 
 
 def _pieces(component: Component) -> int:

@@ -12,7 +12,6 @@ from bayes_ucbdqn.deep.codes import BLANK, MOST_KEYS, KeyCoder, PieceCoder
 from bayes_ucbdqn.deep.devices import upload
 from bayes_ucbdqn.deep.distractions import Distractions
 from bayes_ucbdqn.deep.part import Experience, Setup
-from bayes_ucbdqn.deep.pixels import RarestPixels
 from bayes_ucbdqn.deep.replay import Batch
 from bayes_ucbdqn.deep.settings import AgentSettings
 from bayes_ucbdqn.deep.visits import FirstVisits
@@ -36,11 +35,12 @@ class Counts(nn.Module):
         self.register_buffer("reciprocals", torch.zeros(self._coder.size), persistent=False)
         self.register_buffer("usual_rarity", torch.ones(()))
         self.steps = self.distinct = 0
-        candidates, per_piece, size = self._coder.may_distract, self._coder.codes_per_piece, self._coder.size
+        candidates, is_tile = self._coder.may_distract, self._coder.is_tile
         self.distractions = Distractions(candidates, setup.envs) if candidates.any() else None
-        is_pixel = np.repeat(per_piece > 1, per_piece)
-        self.visits = FirstVisits(is_pixel, size, setup.envs) if setup.settings.first_visits_only else None
-        self.pixels = RarestPixels(per_piece, size) if is_pixel.any() else None
+        first_only = setup.settings.first_visits_only
+        self.visits = FirstVisits(is_tile, self._coder.pixel_count, setup.envs) if first_only else None
+        # First visits alone do not pay for staying alive, unless things move on a screen.
+        self._familiar = 0 if first_only and not is_tile.any() else _FAMILIAR
 
     @staticmethod
     def fields(field: str, settings: AgentSettings, spec: EnvSpec) -> dict[str, int]:
@@ -55,11 +55,7 @@ class Counts(nn.Module):
                 self._start_afresh()  # or the noise that was counted so far would stay rare for ever
             codes[:, self.distractions.uncounted] = BLANK
         if self.visits is not None:
-            codes[~self.visits(codes, step.ended)] = BLANK
-        if self.pixels is not None:
-            codes = self.pixels(codes, self._counts)
-            if self.steps and (squares := self.pixels.squared_rarities(self._counts)):
-                self.usual_rarity.fill_(math.sqrt(squares / self.steps))
+            codes[~self.visits(codes, self._coder.pixels(step.next_rows), step.ended)] = BLANK
         if np.count_nonzero(step.terminated):
             codes[step.terminated] = BLANK
         return {self._field: codes}
@@ -85,8 +81,8 @@ class Counts(nn.Module):
         self.steps += len(observations)
         np.add.at(self._counts, counted, 1)
         self._publish(counted)
-        if self.pixels is None:  # summed over all steps, each code adds count × 1/count to the squares
-            self.usual_rarity.fill_(math.sqrt(self.distinct / self.steps))
+        # Summed over all steps, each code adds count × 1/count to the squares.
+        self.usual_rarity.fill_(math.sqrt(self.distinct / self.steps))
         return codes
 
     def rarity(self, codes: Tensor) -> Tensor:
@@ -95,9 +91,8 @@ class Counts(nn.Module):
 
     def novelty(self, batch: Batch) -> Tensor:
         """How much rarer than usual each transition is, (N, 1). Its two ends stand for all of its steps."""
-        familiar = _FAMILIAR if self.visits is None else 0  # first visits alone do not pay for staying alive
         codes = torch.stack([batch.fields[self._field], batch.fields[f"next_{self._field}"]])
-        first, last = (self.rarity(codes) / self.usual_rarity - familiar).relu_()
+        first, last = (self.rarity(codes) / self.usual_rarity - self._familiar).relu_()
         return (first + last * (batch.discounts[:, :1] > 0)) / 2
 
     def get_extra_state(self) -> Any:
@@ -115,8 +110,6 @@ class Counts(nn.Module):
     def _start_afresh(self) -> None:
         self._counts[:] = self.steps = self.distinct = 0
         self.reciprocals.zero_()
-        if self.pixels is not None:
-            self.pixels.forget()
 
     def _publish(self, codes: np.ndarray) -> None:
         table, counts = self.reciprocals, self._counts.take(codes)

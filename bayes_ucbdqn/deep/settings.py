@@ -45,8 +45,7 @@ class AgentSettings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False)
     )
     first_visits_only: bool = Field(
         default=False,
-        description="`rare`, `count-dqn`: a state is novel only once in each episode. A screen is then "
-        "counted pixel by pixel.",
+        description="`rare`, `count-dqn`: a state is novel only once in each episode.",
     )
     novelty_key: str = Field(
         default="",

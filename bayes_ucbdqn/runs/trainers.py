@@ -26,7 +26,7 @@ from bayes_ucbdqn.runs.resources import Resources
 from bayes_ucbdqn.runs.seeds import stream
 
 # The checksum of `deep` as it was last tested. No check could see every schedule that an edit may add.
-REPLAYABLE_SOURCE = "367cfb779c4e76a2"
+REPLAYABLE_SOURCE = "f1e6dcaa22879087"
 
 _GRAPHS: dict[str, Graph] = {"cpu": CpuGraph, "cuda": CudaGraph}
 

@@ -47,23 +47,33 @@ def test_a_state_is_novel_only_on_its_first_visit_in_each_episode():
     torch.testing.assert_close(counts.novelty(batch).flatten(), rarities)
 
 
-def test_a_tile_is_as_rare_as_its_rarest_new_pixel():
+def test_a_screen_is_novel_only_when_some_pixel_is_new_in_its_episode():
     a, b = (0, 0), (0, 1)
     screens = screen(), screen(a), screen(a), screen(), screen(a, b), screen(a)
     counts, batch = shown(SCREEN, zip(screens, [False] * 3 + [True, False, False], strict=True))
-    # Each episode's first screen is new in all 49 tiles and as a whole. In 48 tiles and in the whole, the
-    # count is 6. In the first tile, `a` is dark twice and bright four times, and `b` is bright once.
-    squares = tensor([49 / 6 + 1 / 2, 1 / 4, 0, 0, 49 / 6 + 1, 1 / 5])
-    torch.testing.assert_close(counts.novelty(batch).flatten(), (squares / squares.mean()).sqrt())
+    # Each of 49 tiles and the whole has one code, seen six times. The whole is new once in an episode.
+    rarities = (tensor([50, 49, 0, 0, 50, 49]) / 50).sqrt()
+    torch.testing.assert_close(counts.novelty(batch).flatten(), (rarities - 0.8).relu())
+
+
+def test_each_step_through_a_new_room_is_novel():
+    hall = [screen((row, 0)) for row in range(10)]
+    room = [each + 100 for each in hall]
+    walks = [*[hall] * 30, room]
+    counts, batch = shown(
+        SCREEN, [(each, each is walk[-1]) for walk in walks for each in walk], replay_steps=1000
+    )
+    novelty = counts.novelty(batch).flatten()
+    assert novelty[-10:].min() > 3 and novelty[:-10].max() == 0
 
 
 def test_a_television_on_a_screen_runs_out_within_an_episode_and_a_step_elsewhere_does_not():
     screens = np.zeros((500, *SCREEN.shape), np.uint8)
     screens[:, :12, :12] = np.random.default_rng(0).integers(256, size=(500, 12, 12))
     screens[-1, 40, 40] = 10
-    counts, batch = shown(SCREEN, [(each, False) for each in screens])
+    counts, batch = shown(SCREEN, [(each, False) for each in screens], replay_steps=1000)
     novelty = counts.novelty(batch).flatten()
-    assert novelty[400:-1].sum() < 0.1 and novelty[-1] > 1
+    assert novelty[400:-1].max() == 0 and novelty[-1] > 0
 
 
 @pytest.mark.parametrize("shape", [(15, 15), (42, 42), (64, 80, 3)])
@@ -73,17 +83,7 @@ def test_a_screen_and_a_vector_are_new_apart(shape):
     lit[-2:, -2:] = 255
     steps = [({"screen": each, "stock": stock}, False) for each, stock in [(dark, 0), (lit, 0), (lit, 1)]]
     codes = shown(space, steps)[1].fields["codes"]
-    assert [np.flatnonzero(each != BLANK).tolist() for each in codes[1:]] == [[48], [49, 50]]
-
-
-def test_a_screen_behind_thousands_of_other_pieces_is_as_rare_as_alone():
-    space = spaces.Tuple(
-        [*[spaces.MultiDiscrete([2] * 256)] * 17, SCREEN]
-    )  # its codes take more than 24 bits
-    screens = screen(), screen((0, 0)) * 4, screen((0, 0), (0, 1)) * 4
-    counts, batch = shown(space, [((*np.zeros((17, 256), int), each), False) for each in screens])
-    # After the first step only one pixel is new each time. The first was bright twice, the second once.
-    torch.testing.assert_close(counts.rarity(batch.fields["codes"][1:]).flatten(), tensor([1 / 2, 1]).sqrt())
+    assert [np.flatnonzero(each != BLANK).tolist() for each in codes[1:]] == [list(range(49)), [49, 50]]
 
 
 def test_each_of_thousands_of_pieces_adds_to_the_rarity():
@@ -98,14 +98,24 @@ def test_a_sprite_far_brighter_than_the_first_screens_is_seen():
     _, batch = shown(
         SCREEN, [(each, False) for each in [*[dim] * 1001, *sprites]], scale_images=True, replay_steps=2000
     )
-    assert (batch.fields["codes"][-4:, 48] != BLANK).all()
+    is_novel = (batch.fields["codes"][:, 48] != BLANK).tolist()
+    assert is_novel[-5:] == [False, True, True, True, True]
+
+
+def test_first_visits_leave_the_codes_of_a_scaled_screen_as_they_are():
+    steps = [(screen((row % 42, row // 42)) * 20, True) for row in range(1010)]
+    settings = {"scale_images": True, "replay_steps": 4000}
+    first, every = (shown(SCREEN, steps, first_visits_only=each, **settings)[1] for each in (True, False))
+    codes = first.fields["codes"][-5:]
+    assert codes.all() and codes.equal(every.fields["codes"][-5:])
 
 
 def test_a_restored_run_knows_the_pixels_of_its_episode():
     steps = [(screen((row, 0)), False) for row in (0, 1, 2, 1, 3)]
-    (whole, _), (stopped, _), (restored, _) = (shown(SCREEN, steps[:end]) for end in (5, 3, 0))
+    (stopped, _), (restored, _) = (shown(SCREEN, steps[:end]) for end in (3, 0))
     restored.load_state_dict(stopped.state_dict())
-    for each, _ in steps[3:]:
-        ended = np.zeros(1, bool)
-        restored.observe(SimpleNamespace(next_rows=each.reshape(1, -1), ended=ended, terminated=ended))
-    assert restored.usual_rarity == whole.usual_rarity != stopped.usual_rarity
+    ended = np.zeros(1, bool)
+    later = [
+        SimpleNamespace(next_rows=each.reshape(1, -1), ended=ended, terminated=ended) for each, _ in steps[3:]
+    ]
+    assert [restored.observe(step)["codes"].any() for step in later] == [False, True]
