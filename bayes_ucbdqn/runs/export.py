@@ -217,6 +217,7 @@ def _serialize(policy: Policy, inputs: dict[str, np.ndarray], as_onnx: bool) -> 
 
 def _to_onnx(program: torch.export.ExportedProgram, shapes: tuple, names: Sequence[str]) -> bytes:
     from onnx_ir.passes.common import ClearMetadataAndDocStringPass, NameFixPass
+    from onnxscript.optimizer import fold_constants, remove_unused_nodes
 
     # The exporter's optimiser takes any constant below 1e-8 for 0, and so drops the ε of a division.
     # Runtimes optimise a model anyway when they load it.
@@ -224,6 +225,8 @@ def _to_onnx(program: torch.export.ExportedProgram, shapes: tuple, names: Sequen
         program, dynamic_shapes=shapes, opset_version=OPSET, dynamo=True, optimize=False, verbose=False
     )
     assert converted is not None
+    fold_constants(converted.model)  # or ONNX Runtime warns of those that it cannot fold
+    remove_unused_nodes(converted.model)
     graph = converted.model.graph
     for value, name in zip((*graph.inputs, *graph.outputs), names, strict=True):
         value.name = name

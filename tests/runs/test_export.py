@@ -68,14 +68,16 @@ def feed_for(session, observations, masks):
 
 
 @pytest.mark.parametrize("case", [pytest.param(c, marks=[pytest.mark.slow] * (c != "dict")) for c in CASES])
-def test_both_formats_pick_the_agents_actions_from_raw_observations(tmp_path, case):
+def test_both_formats_pick_the_agents_actions_from_raw_observations(tmp_path, case, capfd):
     env, settings = CASES[case]
     agent = tiny_run(tmp_path, env, **{"frames": 100, "precision": "float32"} | settings)
     shaping = {key: settings[key] for key in settings.keys() & {"frame_stack", "preset"}}
     observations, masks, actions = play(bayes_ucbdqn.make_env(env, **shaping), agent, 40)
     for name in ("policy.onnx", "policy.pt2"):
         agent.export(tmp_path / name)
+    capfd.readouterr()
     session = onnxruntime.InferenceSession((tmp_path / "policy.onnx").read_bytes())
+    assert not capfd.readouterr().err
     program = torch.export.load(tmp_path / "policy.pt2").module()
     for count in (1, 40):
         feed = feed_for(session, observations[:count], masks[:count])
