@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from difflib import get_close_matches
 
+FOR_A_NEW_RUN = "For a new run, choose another folder, or add --overwrite (overwrite=True in Python)"
 _LONGEST_LIST = 16
 # Raises `SystemExit` if the run has been told to stop. Whoever waits for an env calls it.
 CHECK_STOP = ContextVar[Callable[[], None]]("CHECK_STOP", default=lambda: None)

@@ -155,10 +155,11 @@ def find_stored_env(stored: Mapping[str, Any], key: str) -> EnvSource:
     """A run's `env` or `eval_env`, unless finding it would import code."""
     name = stored[key]
     if is_reference(name) or _registrar(name):
-        what, again = ("is your own", "MODULE:NAME") if is_reference(name) else ("needs a package", name)
+        again = "MODULE:NAME" if is_reference(name) else name
         flag = "--env " if key == "env" else "--set eval_env="
         raise InputError(
-            f"a run folder never imports code, and its {key} {what} ({name}). Name it again: {flag}{again}"
+            f"a run folder never imports code, and its {key} comes from a module ({name}). "
+            f"Name it again: {flag}{again}"
         )
     return find_env(name)
 

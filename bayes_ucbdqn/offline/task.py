@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any, NoReturn
 
 from bayes_ucbdqn.common.env_spec import EnvSpec
-from bayes_ucbdqn.common.errors import InputError
+from bayes_ucbdqn.common.errors import FOR_A_NEW_RUN, InputError
 from bayes_ucbdqn.envs.atari import SCREEN_SHAPE
 from bayes_ucbdqn.envs.observations import notes_on_shrinking, require_fit
 from bayes_ucbdqn.envs.settings import EnvSettings
@@ -137,8 +137,7 @@ class OfflineTask:
             if is_the_same():
                 return
         raise InputError(
-            f"the run learnt from {config.data}, and {self.name} holds other data. "
-            "For a new run, choose another folder or overwrite this one"
+            f"the run learnt from {config.data}, and {self.name} holds other data. {FOR_A_NEW_RUN}"
         )
 
     def _new_plan(self, given: Mapping[str, Any]) -> Plan:
@@ -155,7 +154,7 @@ class OfflineTask:
 
     def _stored_plan(self, given: Mapping[str, Any], stored: Mapping[str, Any]) -> Plan:
         if not stored.get("data"):
-            raise InputError("the folder holds an online run. Choose another folder, or overwrite it")
+            raise InputError(f"the folder holds an online run. {FOR_A_NEW_RUN}")
         kept = {"env": self._env.name if self._env else "", "replay_steps": stored["replay_steps"]}
         return stored_plan(stored, {**given, **kept})
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from bayes_ucbdqn.common.env_spec import EnvSpec
-from bayes_ucbdqn.common.errors import InputError
+from bayes_ucbdqn.common.errors import FOR_A_NEW_RUN, InputError
 from bayes_ucbdqn.common.files import DamagedFile
 from bayes_ucbdqn.common.fingerprints import are_the_same
 from bayes_ucbdqn.common.folder_names import folder_name
@@ -249,5 +249,5 @@ def _require_the_same_code(plan: Plan, manifest: Manifest) -> None:
         elif not same:
             raise InputError(
                 f"the run began with another {key} of the same name ({manifest.config[key]}): its code "
-                "differs, or a value that it captured. For a new run, choose another folder or overwrite it"
+                f"differs, or a value that it captured. {FOR_A_NEW_RUN}"
             )

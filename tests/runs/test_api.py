@@ -61,12 +61,12 @@ def test_own_code_works_by_name_or_as_objects_and_resumes_exactly(tmp_path):
 def test_a_run_folder_never_causes_an_import(tmp_path, monkeypatch):
     tiny_run(tmp_path, **MINE)
     monkeypatch.delitem(sys.modules, "tests.support.plugins")
-    with pytest.raises(InputError, match=r"agent is your own code .*optimist"):
+    with pytest.raises(InputError, match=r"agent comes from a module .*optimist"):
         bayes_ucbdqn.load(tmp_path)
-    with pytest.raises(InputError, match="agent is your own code"):
+    with pytest.raises(InputError, match="agent comes from a module"):
         bayes_ucbdqn.train("CartPole-v1", out=tmp_path, frames=500)
     assert "tests.support.plugins" not in sys.modules
-    with pytest.raises(InputError, match="torso is your own code"):
+    with pytest.raises(InputError, match="torso comes from a module"):
         bayes_ucbdqn.load(tmp_path, agent=MINE["agent"])
     assert bayes_ucbdqn.load(tmp_path, **MINE).frames == 400
 

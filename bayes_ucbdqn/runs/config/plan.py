@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from bayes_ucbdqn.common.env_spec import EnvSpec
-from bayes_ucbdqn.common.errors import InputError
+from bayes_ucbdqn.common.errors import FOR_A_NEW_RUN, InputError
 from bayes_ucbdqn.common.fingerprints import fingerprint, has_a_name
 from bayes_ucbdqn.common.plugins import import_object, is_reference, reference_to
 from bayes_ucbdqn.common.settings import merge, validate
@@ -96,10 +96,7 @@ def stored_plan(stored: Mapping[str, Any], given: Mapping[str, Any]) -> Plan:
     old, new = before.to_dict(), config.to_dict()
     if changed := conflicts(old, new):
         changes = "; ".join(f"{key} is {old[key]!r}, not {new[key]!r}" for key in changed)
-        raise InputError(
-            f"the run has other settings: {changes}. "
-            "For a new run, choose another folder, or overwrite this one"
-        )
+        raise InputError(f"the run has other settings: {changes}. {FOR_A_NEW_RUN}")
     plan = plan_with_code(config, given, _CODE_FOR_TRAINING)
     return _for_training(plan, given)
 
@@ -137,7 +134,7 @@ def _require_named_again(config: Config, given: Mapping[str, Any], keys: Iterabl
     names = config.to_dict()
     missing = [key for key in keys if key not in given and is_reference(str(names[key]))]
     if missing:
-        stored = " and ".join(f"its {key} is your own code ({names[key]})" for key in missing)
+        stored = " and ".join(f"its {key} comes from a module ({names[key]})" for key in missing)
         flags = " ".join(_FLAGS.get(key, f"--set {key}=") + "MODULE:NAME" for key in missing)
         keywords = ", ".join(f"{key}=..." for key in missing)
         raise InputError(

@@ -73,7 +73,7 @@ def _of_seeds(comparison: Comparison) -> Iterator[str]:
             "They do not show how far a result would move on the same games with another seed."
         )
     if single := [entry.name for entry in entries if not entry.raw.over]:
-        yield f"No interval where a game has only one seed: {listed(single, 10, '; ')}."
+        yield f"No interval where an env has only one seed: {listed(single, 10, '; ')}."
     if any(1 < len(runs) < _ENOUGH_SEEDS for entry in entries for runs in entry.runs.values()):
         yield f"With fewer than {_ENOUGH_SEEDS} seeds, bootstrap intervals are too narrow."
 

@@ -75,7 +75,7 @@ class Comparison:
         self, runs: Sequence[RunScores], frames: int | None, method: Method, published: Sequence[Published]
     ) -> None:
         self.protocol, self.kind = runs[0].protocol, runs[0].kind
-        self.title = f"{_KIND_TITLES[self.kind]}, {self.protocol} protocol"
+        self.title = f"{_KIND_TITLES[self.kind]} (protocol: {self.protocol})"
         self.runs = runs
         self.envs = sorted({run.env for run in runs})
         by_agent = grouped(runs, lambda run: run.agent)

@@ -45,7 +45,7 @@ class Scaling:
                 for run in runs:
                     each.append([agent, size, run.seed, "undecided" if run.solved is None else run.solved_at])
         tables = {
-            "score": Table(["agent", "sizes", "score"], scores, "Share of sizes solved, the mean over seeds"),
+            "score": Table(["agent", "sizes", "score"], scores, "Share of the played sizes that were solved"),
             "sizes": Table(["agent", "size", "seeds solved", "episodes"], sizes, "Median episodes to solve"),
             "runs": Table(["agent", "size", "seed", "solved at"], each, "Each run's episodes to solve"),
         }

@@ -44,14 +44,16 @@ class Report:
 
     @property
     def legend(self) -> str:
-        if not self.comparisons:
-            return ""
+        entries = [entry for each in self.comparisons for entry in each.entries]
         normalised = f"Human-normalised scores are 0 for random play and 1 for a human, by {BASELINES}. "
-        over_games = any(entry.raw.over == "games" for each in self.comparisons for entry in each.entries)
-        return normalised * any(comparison.atari_entries for comparison in self.comparisons) + (
+        over_games = any(entry.raw.over == "games" for entry in entries)
+        intervals = (
             f"Brackets and bands are {statistics.LEVEL:.0%} intervals from {self.method.title()}'s bootstrap "
-            f"over seeds, stratified by game{', or over games where each has one seed' * over_games}."
+            f"over seeds, stratified by env{', or over games where each has one seed' * over_games}."
         )
+        over_seeds = any(len(runs) > 1 for entry in entries for runs in entry.runs.values())
+        has_intervals = over_games or over_seeds or any(each.published_rows for each in self.comparisons)
+        return (normalised * any(entry.games for entry in entries) + intervals * has_intervals).strip()
 
     def to_dict(self) -> dict[str, Any]:
         return {

@@ -26,6 +26,14 @@ Settings = dict[str, Any]
 
 # Runs that differ only in these are the same agent.
 INCIDENTAL_SETTINGS = FREE_SETTINGS - {"eval_epsilon", "eval_policy", "eval_env"} | {"env", "seed"}
+# A preset fits all of these to a run's length, so one is usually enough to tell two runs apart.
+_FITTED_SETTINGS = (
+    "learning_rate_decay_frames",
+    "epsilon_decay_frames",
+    "learning_starts_frames",
+    "update_period_frames",
+    "replay_steps",
+)
 
 
 @dataclass(frozen=True)
@@ -68,7 +76,7 @@ def read_run_folders(found: Sequence[Found], notes: list[str]) -> list[Result]:
             cut.append(str(run.folder.path))
         scores += own
     if unscored:
-        notes.append(f"No evaluation yet in {len(unscored):,} of {len(found):,} runs: {listed(unscored)}.")
+        notes.append(f"No evaluation in {len(unscored):,} of {len(found):,} runs: {listed(unscored)}.")
     if cut:
         notes.append(f"Not whole scores, since a cap cut episodes of the last evaluation: {listed(cut)}.")
     if troubled:
@@ -166,8 +174,9 @@ def distinct_labels(labels: Sequence[str], configs: Sequence[Settings]) -> list[
     """The labels, with the settings that differ added where runs of one label are not seeds of one agent."""
     labels = list(labels)
     tasks = [(protocol_of(config), family_of(config["env"])) for config in configs]
-    settings = sorted({key for config in configs for key in config} - INCIDENTAL_SETTINGS)
-    for keys in (["agent", "preset"], settings):  # another preset explains most other differences
+    chosen = sorted({key for config in configs for key in config} - {*INCIDENTAL_SETTINGS, *_FITTED_SETTINGS})
+    # Another preset, or a warm start with its inherited network, explains most other differences.
+    for keys in (["agent", "preset", "init_from"], chosen, *([key] for key in _FITTED_SETTINGS)):
         for group in grouped(range(len(labels)), lambda index: (labels[index], tasks[index])).values():
             first = configs[group[0]]
             differing = [key for key in keys if any(configs[i].get(key) != first.get(key) for i in group)]

@@ -78,6 +78,17 @@ def test_runs_with_other_settings_are_not_taken_for_seeds():
         report("runs", "copy")
 
 
+def test_a_label_names_only_as_many_schedules_as_tell_its_runs_apart():
+    for name, decay, replay in [("short", 100, 1000), ("long", 900, 9000), ("small", 900, 2000)]:
+        schedules = {"learning_rate_decay_frames": decay, "epsilon_decay_frames": decay}
+        write_run(f"runs/{name}", [(M, replay)], agent="a", replay_steps=replay, **schedules)
+    assert returns(report("runs")) == {
+        "a learning_rate_decay_frames=100": (M, 1000),
+        "a learning_rate_decay_frames=900 replay_steps=9000": (M, 9000),
+        "a learning_rate_decay_frames=900 replay_steps=2000": (M, 2000),
+    }
+
+
 def test_a_setting_that_an_older_release_lacked_splits_no_runs():
     for seed in (0, 1):
         write_run(f"runs/{seed}", [(M, seed)], agent="a", seed=seed, **MEANT_WHEN_MISSING)

@@ -42,7 +42,7 @@ def test_a_live_sweep_can_be_watched_and_ctrl_c_loses_nothing(cli, start_sweep, 
     assert status["runs"][0]["frames"] > GATE
     report = json.loads(cli("report", "out", "--json").out)
     assert report["agents"]["bayes-ucbdqn"]["returns"]["gated_env:Gated"]["frames"] == 100
-    assert "No evaluation yet in 1 of 2 runs" in report["notes"][0]
+    assert "No evaluation in 1 of 2 runs" in report["notes"][0]
     second = cli(*SWEEP)
     assert second.status == 2 and "another sweep is running" in second.err
 
