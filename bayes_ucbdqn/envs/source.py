@@ -12,7 +12,7 @@ import gymnasium
 from gymnasium.wrappers.vector import DictInfoToList, RecordEpisodeStatistics
 
 from bayes_ucbdqn.common.env_spec import EnvSpec
-from bayes_ucbdqn.common.errors import InputError, unknown_name
+from bayes_ucbdqn.common.errors import InputError, must_be_named_again, unknown_name
 from bayes_ucbdqn.common.plugins import import_extra, import_object, import_user_module, is_reference
 from bayes_ucbdqn.envs.atari import AtariEnvs, AtariGame
 from bayes_ucbdqn.envs.deep_sea import NumberedDeepSea, Tally, find_sea
@@ -157,10 +157,7 @@ def find_stored_env(stored: Mapping[str, Any], key: str) -> EnvSource:
     if is_reference(name) or _registrar(name):
         again = "MODULE:NAME" if is_reference(name) else name
         flag = "--env " if key == "env" else "--set eval_env="
-        raise InputError(
-            f"a run folder never imports code, and its {key} comes from a module ({name}). "
-            f"Name it again: {flag}{again}"
-        )
+        raise must_be_named_again({key: name}, flag + again)
     return find_env(name)
 
 

@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any, NoReturn
 
 from bayes_ucbdqn.common.env_spec import EnvSpec
-from bayes_ucbdqn.common.errors import FOR_A_NEW_RUN, InputError
+from bayes_ucbdqn.common.errors import InputError, OtherRun
 from bayes_ucbdqn.envs.atari import SCREEN_SHAPE
 from bayes_ucbdqn.envs.observations import notes_on_shrinking, require_fit
 from bayes_ucbdqn.envs.settings import EnvSettings
@@ -136,9 +136,7 @@ class OfflineTask:
             self._open(only=migration.ARRAYS_READ)
             if is_the_same():
                 return
-        raise InputError(
-            f"the run learnt from {config.data}, and {self.name} holds other data. {FOR_A_NEW_RUN}"
-        )
+        raise OtherRun(f"the run learnt from {config.data}, and {self.name} holds other data")
 
     def _new_plan(self, given: Mapping[str, Any]) -> Plan:
         env = self._env or NO_ENV
@@ -154,7 +152,7 @@ class OfflineTask:
 
     def _stored_plan(self, given: Mapping[str, Any], stored: Mapping[str, Any]) -> Plan:
         if not stored.get("data"):
-            raise InputError(f"the folder holds an online run. {FOR_A_NEW_RUN}")
+            raise OtherRun("the folder holds an online run")
         kept = {"env": self._env.name if self._env else "", "replay_steps": stored["replay_steps"]}
         return stored_plan(stored, {**given, **kept})
 

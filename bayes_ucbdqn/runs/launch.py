@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from bayes_ucbdqn.common.env_spec import EnvSpec
-from bayes_ucbdqn.common.errors import FOR_A_NEW_RUN, InputError
+from bayes_ucbdqn.common.errors import InputError, OtherRun
 from bayes_ucbdqn.common.files import DamagedFile
 from bayes_ucbdqn.common.fingerprints import are_the_same
 from bayes_ucbdqn.common.folder_names import folder_name
@@ -40,6 +40,7 @@ from bayes_ucbdqn.runs.warm_start import WarmStart, require_same_origin
 StrPath = str | PathLike[str]
 
 _WHILE_TRAINING = ("eval_period_frames", "eval_episodes", "log_period_frames", "keep_models", "keep_best")
+_FOR_A_NEW_RUN = "For a new run, choose another folder, or add --overwrite (overwrite=True in Python)"
 _NAMED_AT_EACH_START = ("callbacks", "trackers")  # a run folder never imports code or sends data
 
 
@@ -63,9 +64,12 @@ def launch(
     kept = None if overwrite or (seen and folder.failed_without_results(seen)) else seen
     resumes = bool(kept and Checkpoints(folder, kept.checkpoints).names)
     warm_start = WarmStart(Path(init_from)) if init_from and not resumes else None
-    if kept and resumes and init_from:
-        require_same_origin(kept, Path(init_from))
-    plan = plan_for(task, warm_start.with_its_network(task, given) if warm_start else given, kept)
+    try:
+        if kept and resumes and init_from:
+            require_same_origin(kept, Path(init_from))
+        plan = plan_for(task, warm_start.with_its_network(task, given) if warm_start else given, kept)
+    except OtherRun as error:
+        raise InputError(f"{error}. {_FOR_A_NEW_RUN}") from None
     config, spec = plan.config, task.spec(plan, EnvSpec(**kept.interface) if kept else None)
     callbacks = find_callbacks(given.get("callbacks")) + find_callbacks(callback)
     require_installed(config.trackers)
@@ -247,7 +251,7 @@ def _require_the_same_code(plan: Plan, manifest: Manifest) -> None:
         if same is None:
             warn(f"cannot tell whether this {key} is the one that the run began with, and takes it to be")
         elif not same:
-            raise InputError(
+            raise OtherRun(
                 f"the run began with another {key} of the same name ({manifest.config[key]}): its code "
-                f"differs, or a value that it captured. {FOR_A_NEW_RUN}"
+                "differs, or a value that it captured"
             )

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from bayes_ucbdqn.common.env_spec import EnvSpec
-from bayes_ucbdqn.common.errors import FOR_A_NEW_RUN, InputError
+from bayes_ucbdqn.common.errors import InputError, OtherRun
 from bayes_ucbdqn.common.files import digest, read_file
 from bayes_ucbdqn.common.plugins import is_anonymous, is_reference
 from bayes_ucbdqn.envs.observations import require_fit
@@ -112,7 +112,7 @@ def require_same_origin(manifest: Manifest, run: Path) -> None:
     with suppress(InputError):
         if origin.get("path") == str(run.resolve()) or origin.get("checksum") == _checksum(run):
             return
-    raise InputError(f"the folder holds a run that did not start from {run}. {FOR_A_NEW_RUN}")
+    raise OtherRun(f"the folder holds a run that did not start from {run}")
 
 
 def _checksum(run: Path) -> str:

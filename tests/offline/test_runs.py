@@ -67,7 +67,7 @@ def test_a_run_knows_its_log_by_the_content(tmp_path):
     assert tiny_offline(tmp_path / "moved.npz", tmp_path / "run").frames == 30
     before = snapshot(tmp_path / "run")
     (tmp_path / "other.npz").replace(tmp_path / "log.npz")
-    with pytest.raises(InputError, match="holds other data"):
+    with pytest.raises(InputError, match=r"holds other data.*--overwrite"):
         tiny_offline(tmp_path / "log.npz", tmp_path / "run")
     assert snapshot(tmp_path / "run") == before
 

@@ -51,7 +51,7 @@ def test_weights_that_do_not_fit_are_refused_before_anything_is_written(source, 
 
 def test_a_run_that_started_otherwise_is_not_taken_for_the_one_asked_for(source, tmp_path):
     tiny_run(tmp_path, frames=10)
-    with pytest.raises(InputError, match="did not start from"):
+    with pytest.raises(InputError, match=r"did not start from.*--overwrite"):
         tiny_run(tmp_path, frames=10, init_from=source)
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from bayes_ucbdqn.common.env_spec import EnvSpec
-from bayes_ucbdqn.common.errors import FOR_A_NEW_RUN, InputError
+from bayes_ucbdqn.common.errors import InputError, OtherRun, must_be_named_again
 from bayes_ucbdqn.common.fingerprints import fingerprint, has_a_name
 from bayes_ucbdqn.common.plugins import import_object, is_reference, reference_to
 from bayes_ucbdqn.common.settings import merge, validate
@@ -96,7 +96,7 @@ def stored_plan(stored: Mapping[str, Any], given: Mapping[str, Any]) -> Plan:
     old, new = before.to_dict(), config.to_dict()
     if changed := conflicts(old, new):
         changes = "; ".join(f"{key} is {old[key]!r}, not {new[key]!r}" for key in changed)
-        raise InputError(f"the run has other settings: {changes}. {FOR_A_NEW_RUN}")
+        raise OtherRun(f"the run has other settings: {changes}")
     plan = plan_with_code(config, given, _CODE_FOR_TRAINING)
     return _for_training(plan, given)
 
@@ -132,14 +132,11 @@ def plan_with_code(config: Config, given: Mapping[str, Any], needed: Iterable[st
 def _require_named_again(config: Config, given: Mapping[str, Any], keys: Iterable[str]) -> None:
     """Refuses a stored configuration whose `keys` name the user's code, unless `given` does too."""
     names = config.to_dict()
-    missing = [key for key in keys if key not in given and is_reference(str(names[key]))]
+    missing = {key: names[key] for key in keys if key not in given and is_reference(str(names[key]))}
     if missing:
-        stored = " and ".join(f"its {key} comes from a module ({names[key]})" for key in missing)
         flags = " ".join(_FLAGS.get(key, f"--set {key}=") + "MODULE:NAME" for key in missing)
         keywords = ", ".join(f"{key}=..." for key in missing)
-        raise InputError(
-            f"a run folder never imports code, and {stored}. Name it again: {flags}, or {keywords} in Python"
-        )
+        raise must_be_named_again(missing, f"{flags}, or {keywords} in Python")
 
 
 def _named(given: Mapping[str, Any]) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from bayes_ucbdqn.common.env_spec import EnvSpec
-from bayes_ucbdqn.common.errors import FOR_A_NEW_RUN, InputError
+from bayes_ucbdqn.common.errors import InputError
 from bayes_ucbdqn.envs.settings import EnvSettings
 from bayes_ucbdqn.runs.callbacks import find_callbacks
 from bayes_ucbdqn.runs.config.plan import Plan
@@ -108,8 +108,7 @@ def _plan(
         plan = plan_for(task, asked, manifest)
     except InputError as error:
         advice = f"The study file no longer fits {folder.path}. Undo the edit, or give the agent a new label"
-        cause = str(error).removesuffix(f" {FOR_A_NEW_RUN}")  # a sweep has no --overwrite
-        raise InputError(f"{cause}\n{advice}") from error
+        raise InputError(f"{error}\n{advice}") from error
     return _Planned(member, given, today, plan, EnvSpec(**manifest.interface))
 
 

@@ -41,6 +41,7 @@ def test_each_log_gets_its_runs_and_its_tables(cli):
     write_log("b.npz", 2)
     refused = cli(*SWEEP)
     assert refused.status == 2 and "holds other data" in refused.err
+    assert "a new label" in refused.err and "--overwrite" not in refused.err  # a sweep has no such flag
 
 
 def test_without_an_env_there_are_models_and_no_scores(cli):
