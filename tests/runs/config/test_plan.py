@@ -126,6 +126,13 @@ def test_a_short_run_ends_its_schedules_and_keeps_them_when_it_is_extended(tmp_p
     )
 
 
+def test_an_extended_run_without_a_falling_schedule_is_told_only_of_its_replay(tmp_path, capsys):
+    flat = {"epsilon_start": 1, "epsilon_end": 1, "learning_rate_end_factor": 1, "replay_steps": 5000}
+    for frames in 32, 64:
+        bayes_ucbdqn.train("CartPole-v1", frames=frames, out=tmp_path, **flat)
+    assert "keeps its schedules: the replay holds 5,000 steps." in capsys.readouterr().err
+
+
 @pytest.mark.parametrize(("warm_up", "words"), [(80_000, "learns nothing"), (16, "too short for standard")])
 def test_a_published_preset_says_when_a_run_is_too_short(tmp_path, capsys, warm_up, words):
     short = {"frames": 32, "replay_steps": 100, "max_episode_frames": 40, "final_eval_episodes": 1}

@@ -93,10 +93,11 @@ def note_on_length(config: Config, before: Mapping[str, Any] | None) -> str | No
             "the learning rate": config.learning_rate_decay_frames * (config.learning_rate_end_factor < 1),
             "the prior": config.novelty_decay_frames,
         }
-        falls = "".join(f"{name} falls until {end:,}, " for name, end in ends.items() if end)
+        kept = [f"{name} falls until {end:,}" for name, end in ends.items() if end]
+        kept.append(f"the replay holds {config.replay_steps:,} steps")
         return (
             f"the run is extended from {before['frames']:,} to {config.frames:,} and keeps "
-            f"its schedules: {falls}and the replay holds {config.replay_steps:,} steps. "
+            f"its schedules: {', '.join(kept)}. "
             "A new run in another folder would fit them to the new length"
         )
     if before:
