@@ -19,6 +19,8 @@ COMMANDS = [
     "evaluate runs/b --episodes 1 --video b.mp4",
     "export runs/a --out a.onnx",
     "export runs/b --out b.pt2",
+    "export runs/c --out c.pt2",
+    "export runs/c --out c.onnx",
     "collect runs/a --steps 200 --out log-v0",
     "offline log-v0 --updates 20 --env CartPole-v1 --out runs/d --set final_eval_episodes=1",
     "sweep study.toml --scores scores.csv",

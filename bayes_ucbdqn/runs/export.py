@@ -62,8 +62,10 @@ class Policy(nn.Module):
         q, state = self.network.step(torso_inputs(arrays, spec), self.carry(inputs))
         illegal = self._illegal(inputs[len(arrays)]) if spec.masked else None
         best = best_actions(self.view, q, illegal, self.config)[:, :1]
-        outputs = self.env_actions[best[:, 0]], q
-        return (*outputs, torch.cat([state, best - NO_ACTION], dim=1)) if self.config.recurrent else outputs
+        outputs = [self.env_actions[best[:, 0]], q]
+        if self.config.recurrent:
+            outputs.append(torch.cat([state, best - NO_ACTION], dim=1))
+        return tuple(each.detach() for each in outputs)  # torch 2.9 loads every weight with gradients on
 
     def carry(self, inputs: Sequence[Tensor]) -> Carry | None:
         """A state of zeros begins an episode, and no reward counts then."""
@@ -205,6 +207,7 @@ def _serialize(policy: Policy, inputs: dict[str, np.ndarray], as_onnx: bool) -> 
     # Tracing takes other inputs than the check, and fewer, so that whatever it froze shows.
     examples = tuple(torch.tensor(each[:3]) for each in inputs.values())
     program = torch.export.export(policy, examples, dynamic_shapes=shapes, strict=False)
+    program.example_inputs = None  # from these, torch 2.9 makes a check of several inputs that cannot run
     if as_onnx:
         return _to_onnx(program, shapes, [*inputs, *policy.outputs])
     for module in program.graph_module.modules():

@@ -14,6 +14,7 @@ from gymnasium import spaces
 import bayes_ucbdqn
 from bayes_ucbdqn import InputError, RunError
 from bayes_ucbdqn.deep import Agent
+from bayes_ucbdqn.deep.networks.memory import Memory
 from bayes_ucbdqn.runs import export
 from tests.support.games import Sampled, play
 from tests.support.runs import TINY_ATARI, tiny_run
@@ -114,6 +115,16 @@ def test_what_cannot_be_exported_is_named(tmp_path, monkeypatch):
 def default_run(out, *env_spaces, **settings):
     env = partial(Sampled, *env_spaces)
     return bayes_ucbdqn.train(env, out=out, frames=8, final_eval_episodes=1, progress=False, **settings)
+
+
+def test_a_loaded_file_gives_no_gradients_and_refuses_unequal_batches(tmp_path):
+    agent = default_run(tmp_path, VECTOR, recurrent=True)
+    agent.export(tmp_path / "policy.pt2")
+    policy = torch.export.load(tmp_path / "policy.pt2").module().requires_grad_()  # as torch 2.9 loads it
+    outputs = policy(torch.zeros(2, 4), torch.zeros(2), torch.zeros(2, Memory.size + 1))
+    assert [each.requires_grad for each in outputs] == [False, False, False]
+    with pytest.raises((RuntimeError, AssertionError), match=r"Expected input|Guard failed"):
+        policy(torch.zeros(2, 4), torch.zeros(1), torch.zeros(2, Memory.size + 1))
 
 
 def test_a_long_vector_with_a_constant_entry_and_the_check_that_would_catch_it(tmp_path, monkeypatch):
