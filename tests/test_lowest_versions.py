@@ -28,6 +28,11 @@ COMMANDS = [
     "report runs/b runs/d scores.csv --published 1M",
     "regret river-swim --agent bayes-ucbvi --episodes 5 --workers 1",
 ]
+# What these cover has differed between versions, and no command reaches it.
+TESTS = [
+    "envs/test_in_runs.py::test_a_vector_env_trains_and_evaluates",
+    "tabular/experiments/test_comparison.py::test_an_agent_from_a_prompt_or_a_notebook_runs_in_workers",
+]
 
 
 @pytest.mark.slow
@@ -40,9 +45,11 @@ def test_every_command_works_from_a_wheel_with_the_lowest_versions(tmp_path):
         result = subprocess.run(
             command, cwd=tmp_path, env=variables, capture_output=True, text=True, timeout=1800
         )
-        return "" if result.returncode == 0 else f"{' '.join(map(str, command))}\n{result.stderr[-3000:]}\n"
+        output = (result.stdout + result.stderr)[-3000:]
+        return "" if result.returncode == 0 else f"{' '.join(map(str, command))}\n{output}\n"
 
     shutil.copytree(ROOT / "bayes_ucbdqn", tmp_path / "source/bayes_ucbdqn")  # a build leaves files behind
+    shutil.copytree(ROOT / "tests", tmp_path / "tests")
     for name in ("pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, tmp_path / "source")
     (tmp_path / "study.toml").write_text('envs = "deep-sea-2"\nagents = ["dqn"]')
@@ -51,5 +58,7 @@ def test_every_command_works_from_a_wheel_with_the_lowest_versions(tmp_path):
     extras = (f"--extra={name}" for name in EXTRAS.split(","))
     assert not run(*install, "--resolution=lowest-direct", "-r", "source/pyproject.toml", *extras)
     assert not run(*install, "--no-deps", "./source")
+    assert not run(*install, "pytest", "hypothesis")
     failures = "".join(run("venv/bin/bayes-ucbdqn", *command.split()) for command in COMMANDS)
+    failures += run("venv/bin/python", "-m", "pytest", "-q", *(f"tests/{test}" for test in TESTS))
     assert not failures, failures

@@ -187,7 +187,8 @@ def _like_sub_envs(vector: gymnasium.vector.VectorEnv) -> EnvSource:
     """Resuming and evaluating need envs of their own, so they are made as the vector env made its."""
     while isinstance(vector, RecordEpisodeStatistics | DictInfoToList):  # they change only `info`
         vector = vector.env
-    functions, spec = getattr(vector, "env_fns", ()), vector.spec
+    functions = list(getattr(vector, "env_fns", ()))  # Gymnasium 1.2 may hold a spent generator
+    spec = vector.spec
     if vector is not vector.unwrapped or not (functions or (spec and spec.entry_point)):
         raise InputError(
             f"a run makes its own copies of an env, and cannot make those of {type(vector).__name__}. "
