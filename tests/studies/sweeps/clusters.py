@@ -63,6 +63,8 @@ def _set_up_loopback():
     lookups = re.sub(r"(?m)^hosts:.*", "hosts: files", Path("/etc/nsswitch.conf").read_text())
     for name, text in {"hosts": f"127.0.0.1 localhost {_HOST}\n", "nsswitch.conf": lookups}.items():
         Path(name).write_text(text)
+        if Path("/etc", name).stat().st_nlink == 0:  # Linux mounts nothing over a mount of a deleted file
+            subprocess.run(["umount", f"/etc/{name}"], check=True)
         subprocess.run(["mount", "--bind", name, f"/etc/{name}"], check=True)
 
 
